@@ -31,11 +31,11 @@ async function schema(invocation: Invocation, name: string, options: { sink?: st
     for (const [table, shards] of groupBy(targets, ({ definition }) => qualifiedName(definition))) {
       const definitions = shards.map(({ definition }) => definition);
       const [{ merged }] = shards;
-      const definition = merged ? commonDefinition(definitions, undefined, () => true) : definitions[0];
-      if (!("columns" in definition)) {
+      const common = merged ? commonDefinition(definitions, undefined, () => true) : { definition: definitions[0] };
+      if (!("definition" in common)) {
         throw refusal(`The shards of ${table} disagree on the key.`, "Merge only shards that have the same key.");
       }
-      tables.push({ sink: sinkName, table, statements: sink.schema(definition, merged) });
+      tables.push({ sink: sinkName, table, statements: sink.schema(common.definition, merged) });
     }
   }
   const sections = tables.map(({ sink, table, statements }) =>

@@ -101,7 +101,7 @@ class Backfill {
     await this.committer.apply(targets.map((target) => ({ action: "DROP_TABLE", target, transaction, statement })));
     this.committer.record(definitionEntry(this.order.shard, null));
     await this.release(this.newRecord("dropped", start, undefined));
-    await changeLayouts(this.route.sink, "leave", targets, this.signal);
+    await changeLayouts(this.route, "leave", targets, this.signal);
   }
 
   private async reset(start: Start, definition: TableDefinition, copy?: ShardRecord["copy"]): Promise<ShardRecord> {
@@ -122,7 +122,7 @@ class Backfill {
     const { route, order } = this;
     refuseMissingCascades(route, definition);
     const targets = route.shaper.targets(order.shard, definition, phase);
-    await changeLayouts(route.sink, "widen", targets, this.signal, order.consents);
+    await changeLayouts(route, "copy", targets, this.signal, order.consents);
     this.committer.record(definitionEntry(order.shard, definition));
     return targets;
   }

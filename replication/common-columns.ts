@@ -3,48 +3,91 @@ import type { Column, Index, TableDefinition } from "../schemas/table.ts";
 /** Shards of one table that cannot share its columns as they are. */
 export type Conflict = { column: string } | { key: true };
 
+export interface Common {
+  definition: TableDefinition;
+  /** The columns that are text or bytes because the shards' kinds disagree, or did. */
+  textColumns: string[];
+}
+
 /**
  * Columns that hold every row of every definition unchanged. `current` is what the table has now, and keeps its
- * order. Where kinds disagree the column is text, if it already is or if `mayBecomeText` says so.
+ * order. Where kinds disagree the column is text, if it already is or if `mayBecomeText` says so. It gets a kind again
+ * when they agree, unless the table `keepsRows` of shards that are gone.
  */
 export function commonDefinition(
   definitions: TableDefinition[],
-  current: TableDefinition | undefined,
+  current: Common | undefined,
   mayBecomeText: (column: string) => boolean,
-): TableDefinition | Conflict {
+  keepsRows = false,
+): Common | Conflict {
   const [first] = definitions;
   if (definitions.some(({ key }) => JSON.stringify(key) !== JSON.stringify(first.key))) return { key: true };
-  const names = new Set([current ?? first, ...definitions].flatMap(({ columns }) => columns.map(({ name }) => name)));
+  const ordered = [current?.definition ?? first, ...definitions];
+  const names = new Set(ordered.flatMap(({ columns }) => columns.map(({ name }) => name)));
   // A sink reads every native type as one of `first.engine`, and Oracle's DATE is not MySQL's.
   const isOfOneEngine = definitions.every(({ engine }) => engine === first.engine);
   const allColumns = definitions
     .flatMap(({ columns }) => columns)
     .map((column) => (isOfOneEngine ? column : { ...column, native: undefined }));
   const columns: Column[] = [];
+  const textColumns: string[] = [];
   for (const name of names) {
     const versions = allColumns.filter((column) => column.name === name);
     if (versions.length === 0) continue;
     const nullable = versions.length < definitions.length || versions.some((column) => column.nullable);
     const widest = versions.reduce<Column | undefined>((sofar, column) => sofar && wider(sofar, column), versions[0]);
-    const text = asText(versions);
-    const existing = current?.columns.find((column) => column.name === name);
-    const isText = existing?.kind === text.kind && existing.length === undefined && !existing.native;
-    if (!widest && !isText && !mayBecomeText(name)) return { column: name };
-    columns.push({ ...(widest ?? text), nullable });
+    const text = current?.textColumns.includes(name) ? columnNamed(current.definition.columns, name) : undefined;
+    if (!widest && !text && !mayBecomeText(name)) return { column: name };
+    // MySQL's parser of JSON can miss a number's last digit.
+    const staysText = text && (keepsRows || widest?.kind === "json");
+    const column = widest && !staysText ? widest : asText(text && keepsRows ? [...versions, text] : versions);
+    if (column !== widest) textColumns.push(name);
+    columns.push({ ...column, nullable });
   }
-  // An index is kept only while every shard has it, and so has its columns.
-  const indexes = first.indexes.filter((index) =>
-    definitions.every((each) => each.indexes.some((other) => indexShape(other) === indexShape(index))),
+  const indexes = commonIndexes(definitions, columns, current?.definition);
+  return { definition: { ...first, columns, indexes, foreignKeys: [] }, textColumns };
+}
+
+const columnNamed = (columns: Column[], name: string) => columns.find((column) => column.name === name);
+
+const typeOf = (column?: Column): string => JSON.stringify({ ...column, comment: undefined, nullable: undefined });
+
+/** An index comes with the last shard, and goes with the last, unless a column gets a type that it may not suit. */
+function commonIndexes(definitions: TableDefinition[], columns: Column[], current?: TableDefinition): Index[] {
+  const has = (index: Index) => (table: Pick<TableDefinition, "indexes">) =>
+    table.indexes.some((other) => indexShape(other) === indexShape(index));
+  const indexes = definitions[0].indexes.filter((index) => definitions.every(has(index)));
+  const isAsBefore = ({ name }: { name: string }) =>
+    typeOf(columnNamed(columns, name)) === typeOf(columnNamed(current?.columns ?? [], name));
+  const remaining = current?.indexes.filter(
+    (index) => !has(index)({ indexes }) && definitions.some(has(index)) && index.columns.every(isAsBefore),
   );
-  return { ...first, columns, indexes, foreignKeys: [] };
+  return [...indexes, ...(remaining ?? [])];
 }
 
 /** Shards often name the same index after themselves. */
 export const indexShape = ({ kind, columns }: Index): string => JSON.stringify([kind, columns]);
 
+/** No integer, double or time is spelled with more characters. */
+const LONGEST_SPELLING = 40;
+const LONGEST_DECIMAL = 255;
+const BYTES_A_CHARACTER = 4;
+
+/** With a length wherever the versions have one, so that the column can stay in a key or an index. */
 function asText(versions: Column[]): Column {
   const [{ name, comment }] = versions;
-  return { name, comment, nullable: true, kind: versions.some(({ kind }) => kind === "bytes") ? "bytes" : "text" };
+  const kind = versions.some(({ kind }) => kind === "bytes") ? "bytes" : "text";
+  const lengths = versions.map(
+    (version) => spelledLength(version) * (version.kind === "bytes" || kind === "text" ? 1 : BYTES_A_CHARACTER),
+  );
+  const length = Math.max(...lengths);
+  return { name, comment, nullable: true, kind, length: Number.isFinite(length) ? length : undefined };
+}
+
+function spelledLength({ kind, length = Infinity, precision, scale = 0 }: Column): number {
+  if (kind === "text" || kind === "bytes" || kind === "json") return length;
+  if (kind !== "decimal") return LONGEST_SPELLING;
+  return precision === undefined ? LONGEST_DECIMAL : Math.max(LONGEST_SPELLING, precision + Math.abs(scale) + 3);
 }
 
 /** Undefined when the two hold different kinds of value. */
@@ -81,7 +124,6 @@ const fractionDigits = ({ precision, scale }: Column): number => scale ?? (preci
 
 /** Whether `outer`, native type and all, takes every value of `inner`. */
 function holds(outer: Column, inner: Column): boolean {
-  const typeOf = (column: Column) => JSON.stringify({ ...column, comment: undefined, nullable: undefined });
   if (typeOf(outer) === typeOf(inner)) return true;
   if (outer.kind === "double" && inner.kind === "float") return !outer.native?.type.includes("(");
   if (outer.kind !== inner.kind) return false;

@@ -5,28 +5,32 @@ import { decodeLayout, encodeRecord, type LayoutRecord, recordKeys } from "../sc
 import type { Sink, Target } from "../schemas/sink.ts";
 import { qualifiedName, shardName, type TableDefinition } from "../schemas/table.ts";
 import { commonDefinition, type Conflict, indexShape } from "./common-columns.ts";
+import type { Route } from "./route.ts";
 import { borrowWriter } from "./writers.ts";
 
 type Groups = LayoutRecord["groups"];
 
 /**
  * - `widen`: the shard needs these columns as well as its earlier ones. It comes before the shard's step.
+ * - `copy`: as `widen`, before a copy. The sink is told even of no change, so that a resync restores a table that is gone.
  * - `settle`: it needs only these. It comes after the step's commit.
  * - `leave`: it needs none.
  */
-export type LayoutChange = "widen" | "settle" | "leave";
+export type LayoutChange = "widen" | "copy" | "settle" | "leave";
 
 /** Ignores targets that are not merged. The caller has nothing uncommitted, since the sink may alter the table. */
 export async function changeLayouts(
-  sink: Sink,
+  { sink, pipeline }: Pick<Route, "sink" | "pipeline">,
   change: LayoutChange,
   targets: Target[],
   signal: AbortSignal,
   consents: string[] = [],
 ): Promise<void> {
+  const keepsRows = pipeline.settings.schemaChanges === "keep";
   const merged = targets.filter(({ merged }) => merged);
   for (const [table, ofTable] of groupBy(merged, ({ definition }) => qualifiedName(definition))) {
-    await changeLayout(sink, table, signal, (stored) => planned(stored, change, ofTable, consents)).catch((error) => {
+    const plan = (stored?: LayoutRecord) => planned(stored, change, ofTable, consents, keepsRows);
+    await changeLayout(sink, table, change, signal, plan).catch((error) => {
       const isOfTable = error instanceof Failure && (error.kind === "stop" || error.kind === "approval");
       // A failure that names no shard would stop all the tables of the stream.
       const shards = ofTable.map(({ shard }) => shardName(shard));
@@ -44,6 +48,7 @@ interface Plan {
 async function changeLayout(
   sink: Sink,
   table: string,
+  change: LayoutChange,
   signal: AbortSignal,
   plan: (stored: LayoutRecord | undefined) => Plan,
 ): Promise<void> {
@@ -59,18 +64,32 @@ async function changeLayout(
       const { previous, record } = (outcome = await read());
       if (!record) return;
       const { definition } = record;
-      if (!isSame(previous, definition)) await writer.apply({ action: "LAYOUT", definition, previous });
+      if (change === "copy" || !isSame(previous, definition)) {
+        await writer.apply({ action: "LAYOUT", definition, previous }).catch((error: unknown) => {
+          throw previous ? withWayOut(error) : error;
+        });
+      }
       await writer.commit(new Map([[key, encodeRecord(record)]]));
     });
   }
   if (outcome.conflict) throw outcome.conflict;
 }
 
-export function planned(
+const ANOTHER_TABLE =
+  "merge the shards that have it under another `as` name and run `tunnel start`: they are copied there, and the present table keeps its rows.";
+
+function withWayOut(error: unknown): unknown {
+  if (!(error instanceof Failure) || error.kind !== "stop") return error;
+  const remedy = `${error.remedy} If the table cannot take the new type, ${ANOTHER_TABLE}`;
+  return new Failure({ ...error, message: error.message, remedy });
+}
+
+function planned(
   stored: LayoutRecord | undefined,
   change: LayoutChange,
   targets: Target[],
   consents: string[],
+  keepsRows: boolean,
 ): Plan {
   const earlier = stored?.groups ?? [];
   // A shard that waited for the others to change their key still stands before its own ALTER.
@@ -78,8 +97,8 @@ export function planned(
     ({ definition }) => change !== "settle" || !stored || isSame(definition.key, stored.definition.key),
   );
   let groups = regrouped(earlier, change, changing);
-  if (isSame(groups, earlier)) return {};
-  if (stored && groups.length === 0) return { record: { definition: stored.definition, groups } };
+  if (isSame(groups, earlier)) return change === "copy" ? { record: stored } : {};
+  if (stored && groups.length === 0) return { record: { ...stored, groups, awaitedKeys: {} } };
 
   const names = new Set(targets.map(({ shard }) => shardName(shard)));
   const awaitedKeys = Object.entries(stored?.awaitedKeys ?? {}).filter(
@@ -87,18 +106,27 @@ export function planned(
   );
   const { key } = targets[0].definition;
   const awaiting = Object.fromEntries([...awaitedKeys, ...[...names].map((name) => [name, key] as const)]);
-  if (change === "widen") groups = rekeyed(groups, key, awaiting) ?? groups;
+  if (isWidening(change)) groups = rekeyed(groups, key, awaiting) ?? groups;
 
   const definitions = groups.map(({ definition }) => definition);
-  const common = commonDefinition(definitions, stored?.definition, (name) => consents.includes(textConsent(name)));
-  if ("columns" in common) {
-    const stillAwaited = awaitedKeys.filter(([, awaited]) => !isSame(awaited, common.key));
-    return { record: { definition: common, groups, awaitedKeys: Object.fromEntries(stillAwaited) } };
+  const current = stored && { definition: stored.definition, textColumns: textColumnsOf(stored) };
+  const common = commonDefinition(definitions, current, (name) => consents.includes(textConsent(name)), keepsRows);
+  if ("definition" in common) {
+    const stillAwaited = awaitedKeys.filter(([, awaited]) => !isSame(awaited, common.definition.key));
+    return { record: { ...common, groups, awaitedKeys: Object.fromEntries(stillAwaited) } };
   }
   const settled = regrouped(earlier, "settle", targets);
   const conflict = conflictFailure(qualifiedName(targets[0].definition), common, settled.length > 1 ? settled : groups);
   return { conflict, record: stored && "key" in common ? { ...stored, awaitedKeys: awaiting } : undefined };
 }
+
+const isWidening = (change: LayoutChange): boolean => change === "widen" || change === "copy";
+
+const textColumnsOf = ({ textColumns, definition }: LayoutRecord): string[] =>
+  textColumns ??
+  definition.columns
+    .filter(({ kind, length, native }) => (kind === "text" || kind === "bytes") && length === undefined && !native)
+    .map(({ name }) => name);
 
 const isSame = (first: unknown, second: unknown): boolean => JSON.stringify(first) === JSON.stringify(second);
 
@@ -129,7 +157,7 @@ function regrouped(stored: Groups, change: LayoutChange, targets: Target[]): Gro
     if (needs && !groups.some((group) => group.needs === needs)) groups.push({ definition, needs, shards: new Set() });
     for (const group of groups) {
       if (group.needs === needs) group.shards.add(shardName(shard));
-      else if (change !== "widen") group.shards.delete(shardName(shard));
+      else if (!isWidening(change)) group.shards.delete(shardName(shard));
     }
   }
   return groups.flatMap(({ definition, shards }) => (shards.size > 0 ? [{ definition, shards: [...shards] }] : []));
@@ -153,8 +181,7 @@ function conflictFailure(table: string, conflict: Conflict, groups: Groups): Fai
     return new Failure({
       kind: "stop",
       message: `The shards of ${table} disagree on the key: ${sides(({ key }) => `(${key.join(", ")})`)}.`,
-      remedy:
-        "If the new key is of columns that the table has, give it to every shard and then `resume`. Otherwise merge the shards that have it under another `as` name and run `tunnel start`: they are copied there, and the present table keeps its rows.",
+      remedy: `If the new key is of columns that the table has, give it to every shard and then \`resume\`. Otherwise ${ANOTHER_TABLE}`,
     });
   }
   const typeIn = ({ columns }: TableDefinition) => {

@@ -38,7 +38,7 @@ export class SchemaChange {
       const { targets: before } = member;
       steps.push(...this.change(members, member, effect));
       if (effect.action === "SOURCE_STATE") continue;
-      await changeLayouts(route.sink, "widen", member.targets, signal, member.consents);
+      await changeLayouts(route, "widen", member.targets, signal, member.consents);
       if (member.definition) changed.push(...member.targets);
       else gone.push(...before);
       const isKept = route.pipeline.settings.schemaChanges === "keep" && this.drops(effect, before, member.targets);
@@ -47,8 +47,8 @@ export class SchemaChange {
     }
     await committer.apply(steps);
     return async () => {
-      await changeLayouts(route.sink, "settle", changed, signal);
-      await changeLayouts(route.sink, "leave", gone, signal);
+      await changeLayouts(route, "settle", changed, signal);
+      await changeLayouts(route, "leave", gone, signal);
     };
   }
 

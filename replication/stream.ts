@@ -79,7 +79,7 @@ class Stream {
     await this.commit();
     // A crash may have come between a shard's step and the narrowing that follows it.
     const exact = members.all.filter(({ record }) => !record.cutover).flatMap(({ targets }) => targets);
-    await changeLayouts(route.sink, "settle", exact, signal);
+    await changeLayouts(route, "settle", exact, signal);
     await this.cutOver();
     if (await this.isNearHead()) return this.release();
 
@@ -192,7 +192,7 @@ class Stream {
     await this.commit();
     this.progress.note = undefined;
     const targets = due.flatMap(({ member }) => member.targets);
-    await changeLayouts(route.sink, "settle", targets, this.signal);
+    await changeLayouts(route, "settle", targets, this.signal);
   }
 
   private async changeSchema(ddl: LoggedDdl, before: Position): Promise<void> {

@@ -68,6 +68,8 @@ export interface LayoutRecord {
   groups: { definition: TableDefinition; shards: string[] }[];
   /** By `shardName`: the other key that a shard has stopped for, until every shard has come to it. */
   awaitedKeys?: Record<string, string[]>;
+  /** The columns that an approved conflict made text or bytes. Where it is absent, those with no type or length. */
+  textColumns?: string[];
 }
 
 /** Every shard that a merged table waits for, by `shardName`, begun or not. */

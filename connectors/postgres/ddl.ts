@@ -1,20 +1,21 @@
 import type { Value } from "../../schemas/cells.ts";
 import type { Column, TableDefinition } from "../../schemas/table.ts";
-import type { TableChange } from "../sql/dialect.ts";
+import type { StoredColumn, TableChange } from "../sql/dialect.ts";
 import { isNullable } from "../sql/tables.ts";
-import { baseType, columnType, literal, quoteName, quoteTable, quoteText } from "./types.ts";
+import { baseType, columnType, literal, printed, quoteName, quoteTable, quoteText } from "./types.ts";
 
 function columnClause(column: Column, table: TableDefinition, fill: Value = null): string {
   const filled = fill === null ? "" : ` DEFAULT ${literal(fill, column, table.engine)}`;
   return `${quoteName(column.name)} ${columnType(column, table)}${isNullable(column, table) ? "" : " NOT NULL"}${filled}`;
 }
 
-/** For a merged column that becomes text or bytes, or stops being so. A plain cast of bytes would read or write escapes. */
-function conversion(name: string, from: string, to: string): string {
-  if (from === to) return "";
-  if (to === "bytea") return ` USING convert_to(${name}::text, 'UTF8')`;
-  if (from === "bytea") return ` USING convert_from(${name}, 'UTF8')::${to}`;
-  return /^(text|character)/.test(from) && to !== "text" ? ` USING ${name}::${to}` : "";
+/** A plain cast of bytes would read or write escapes. */
+export function convertColumn(table: TableDefinition, stored: StoredColumn, column: Column): string[] {
+  const [name, to] = [quoteName(column.name), baseType(column, table.engine)];
+  const from = stored.holds?.kind === "timestamp" ? "timestamptz" : stored.type;
+  const text = from === "bytea" ? `convert_from(${name}, 'UTF8')` : printed(name, from);
+  const value = to === "bytea" ? `convert_to(${text}, 'UTF8')` : `${text}::${to}`;
+  return [`ALTER TABLE ${quoteTable(table)} ALTER COLUMN ${name} TYPE ${columnType(column, table)} USING ${value}`];
 }
 
 const keyClause = ({ key }: TableDefinition): string => `PRIMARY KEY (${key.map(quoteName).join(", ")})`;
@@ -58,9 +59,8 @@ function statementsFor(table: TableDefinition, change: TableChange): string[] {
       const { column, stored } = change;
       const type = columnType(column, table);
       const nullable = isNullable(column, table);
-      const cast = conversion(quoteName(column.name), stored.type, baseType(column, table.engine));
       return [
-        ...(type === stored.type ? [] : [`${alterColumn(column.name)} TYPE ${type}${cast}`]),
+        ...(type === stored.type ? [] : [`${alterColumn(column.name)} TYPE ${type}`]),
         ...(nullable === stored.nullable ? [] : [`${alterColumn(column.name)} ${nullable ? "DROP" : "SET"} NOT NULL`]),
         ...columnComment(table, column),
       ];

@@ -1,6 +1,6 @@
 import type { Column, Engine } from "../../schemas/table.ts";
 import type { Field, RowTable } from "../sql/rows.ts";
-import { baseType, literal, quoteName, quoteTable } from "./types.ts";
+import { baseType, literal, printed, quoteName, quoteTable } from "./types.ts";
 
 /** A statement whose parameters are arrays, one for each of `fields`. */
 export interface ArrayStatement {
@@ -64,17 +64,6 @@ function comparable(value: string, column: Column, source: Engine): string {
 
 /** An expression of type `text` or `bytea` that `respell` can finish. */
 export function readable(column: Column, source: Engine): string {
-  const name = quoteName(column.name);
-  switch (baseType(column, source)) {
-    case "bytea":
-      return name;
-    case "boolean":
-      return `${name}::integer::text`;
-    case "real":
-      return `${name}::double precision::text`;
-    case "timestamptz":
-      return `${name}::timestamp::text`;
-    default:
-      return `${name}::text`;
-  }
+  const [name, type] = [quoteName(column.name), baseType(column, source)];
+  return type === "bytea" ? name : printed(name, type);
 }

@@ -6,7 +6,7 @@ import type { Dialect, Refusal } from "../sql/dialect.ts";
 import { keptAsText, namesLongerThan } from "../sql/problems.ts";
 import { SqlSink } from "../sql/sink.ts";
 import { tlsOptions } from "../tls.ts";
-import { alterTable, createTable } from "./ddl.ts";
+import { alterTable, convertColumn, createTable } from "./ddl.ts";
 import { PostgresSession } from "./session.ts";
 import { columnType, isKeptAsText, literal, quoteName, quoteTable, unfitTest } from "./types.ts";
 
@@ -16,6 +16,7 @@ export function postgresSink(settings: PostgresSettings, context: ConnectorConte
   const dialect: Dialect = {
     engine: "postgres",
     keepsUniqueIndexes: true,
+    retypesIndexedColumns: true,
     connect: () =>
       PostgresSession.open({
         connectionString: settings.url,
@@ -38,6 +39,7 @@ export function postgresSink(settings: PostgresSettings, context: ConnectorConte
     createSchema: (schema) => [`CREATE SCHEMA IF NOT EXISTS ${quoteName(schema)}`],
     createTable,
     alterTable,
+    convertColumn,
     renameTables: (renames) =>
       renames.map(({ from, to }) => `ALTER TABLE ${quoteTable(from)} RENAME TO ${quoteName(to.table)}`),
     explain,

@@ -80,6 +80,20 @@ export function literal(value: Value, column: Column, source: Engine): string {
   return `${quoteText(typeof value === "string" ? value : `\\x${value.toString("hex")}`)}::${baseType(column, source)}`;
 }
 
+/** A value of the base type as text that `respell` can finish. */
+export function printed(value: string, type: string): string {
+  switch (type) {
+    case "boolean":
+      return `${value}::integer::text`;
+    case "real":
+      return `${value}::double precision::text`;
+    case "timestamptz":
+      return `${value}::timestamp::text`;
+    default:
+      return `${value}::text`;
+  }
+}
+
 /** What a type that `format_type` gave can hold. */
 export function boundsOf(type: string): StoredColumn["holds"] {
   const [first, second] = (/\(([\d,-]+)\)/.exec(type)?.[1].split(",") ?? []).map(Number);
@@ -91,6 +105,7 @@ export function boundsOf(type: string): StoredColumn["holds"] {
     ["double precision", { kind: "double" }],
     ["character varying", { kind: "text", length: first }],
     ["text", { kind: "text" }],
+    ["bytea", { kind: "bytes" }],
     ["jsonb", { kind: "json" }],
     ["interval", { kind: "time", scale }],
     ["timestamp without time zone", { kind: "datetime", scale }],

@@ -2,6 +2,7 @@ import type { Value } from "../../schemas/cells.ts";
 import type { ShardStep } from "../../schemas/sink.ts";
 import type { Column, TableDefinition } from "../../schemas/table.ts";
 import { findColumn, hasKey, holds, namesIn, sameNames } from "./compatibility.ts";
+import { asHeldIn, convertedNames } from "./converted-columns.ts";
 import { type Connection, keepsDropped } from "./database.ts";
 import type { StoredTable, TableChange } from "./dialect.ts";
 import { needsCopy } from "./failures.ts";
@@ -185,13 +186,30 @@ function obsoleteIndexes(stored: StoredTable, previous: TableDefinition, wanted:
     .map(({ name }): TableChange => ({ action: "dropIndex", name }));
 }
 
+/** SQL cannot bring values along in a column that has another kind than the shard's. */
+function requireConvertedUnchanged({ dialect }: Connection, step: AlterStep, stored: StoredTable): void {
+  const { target, previous, origins } = step;
+  const converted = [previous, target.definition].flatMap((own) => convertedNames(own, asHeldIn(dialect, own, stored)));
+  target.definition.columns.forEach(({ name, scale }, index) => {
+    const origin = origins[index];
+    const from = "from" in origin ? origin.from : name;
+    const isUnchanged = "from" in origin && from === name && !origin.converted;
+    if (isUnchanged && findColumn(previous, name)!.scale === scale) return;
+    if (converted.includes(name) || converted.includes(from)) {
+      throw needsCopy(target, `${name} changed while the shards disagree on its type`);
+    }
+  });
+}
+
 /** In a merged table the columns are there already. One UPDATE moves the shard's values, together with its record. */
 export async function alterShard(connection: Connection, step: AlterStep): Promise<void> {
   requireReproducible(connection, step);
   const { dialect, session } = connection;
   const { target, previous, origins } = step;
-  const { state, wanted } = new TargetTable(connection, target);
+  const table = new TargetTable(connection, target);
+  const { state, wanted } = table;
   if ((await state.get("alter", targetDigest(target)))?.step === stepId(step)) return;
+  requireConvertedUnchanged(connection, step, await table.describeExisting());
 
   const pending = target.definition.columns.flatMap((column, index) => {
     const origin = origins[index];

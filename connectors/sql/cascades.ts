@@ -1,11 +1,13 @@
 import type { Value } from "../../schemas/cells.ts";
 import type { Target } from "../../schemas/sink.ts";
 import { type ReferentialAction, shardName, type TableDefinition } from "../../schemas/table.ts";
+import { Conversions } from "./conversions.ts";
+import { findShadow, inOwnSpelling } from "./converted-columns.ts";
 import type { Connection } from "./database.ts";
 import { concerning, needsCopy } from "./failures.ts";
 import { type Link, linkedColumns, type LinkedTable, Links, parentOf } from "./links.ts";
 import { State } from "./state.ts";
-import { digest, named, shadowOf, shardCondition, targetDigest } from "./tables.ts";
+import { digest, shardCondition, targetDigest } from "./tables.ts";
 
 const PARENTS_PER_STATEMENT = 200;
 
@@ -29,6 +31,7 @@ export class Cascades {
   constructor(
     private readonly connection: Connection,
     private readonly links: Links,
+    private readonly conversions: Conversions,
   ) {}
 
   /** On exact tables: down every chain, as the source did. */
@@ -94,7 +97,7 @@ export class Cascades {
     const orphaned = `NOT EXISTS (SELECT 1 FROM ${dialect.quoteTable(parentPlace)} parent WHERE ${match})`;
     const known = columns.map((name) => `${dialect.quote(name)} IS NOT NULL`);
     const condition = [shardCondition(dialect, link.child), ...known, orphaned].join(" AND ");
-    await this.follow({ link, from: await this.read(link.child, columns, condition) });
+    await this.follow({ link, from: await this.read(link.child, columns, () => condition) });
   }
 
   /** The links further down that this cascade sets off. */
@@ -116,7 +119,7 @@ export class Cascades {
     const caused: Cascade[] = [];
     for (const link of actionOf(cascade) === "none" ? [] : this.affectedLinks(cascade)) {
       const { parentColumns } = link.key;
-      const from = await this.read(child, parentColumns, this.condition(cascade));
+      const from = await this.read(child, parentColumns, (place) => this.condition(cascade, place));
       if (!assigned) caused.push({ link, from });
       else {
         for (const values of from) {
@@ -141,31 +144,34 @@ export class Cascades {
     if (!place || actionOf(cascade) === "none") return 0;
     const assigned = this.assigned(cascade);
     const change = assigned
-      ? `UPDATE ${dialect.quoteTable(place)} SET ${this.equalities(cascade.link, assigned).join(", ")}`
+      ? `UPDATE ${dialect.quoteTable(place)} SET ${this.equalities(cascade.link, place, assigned).join(", ")}`
       : `DELETE FROM ${dialect.quoteTable(place)}`;
-    return session.execute(`${change} WHERE ${this.condition(cascade)}`);
+    return session.execute(`${change} WHERE ${this.condition(cascade, place)}`);
   }
 
-  private equalities({ child, key }: Link, values: Value[]): string[] {
+  private equalities({ child, key }: Link, place: TableDefinition, values: Value[]): string[] {
     const { dialect } = this.connection;
-    return linkedColumns(child, key.columns).map(
-      ({ column }, index) =>
-        `${dialect.quote(column.name)} = ${dialect.literal(values[index], column, child.definition.engine)}`,
-    );
+    return linkedColumns(child, key.columns).map(({ index }, at) => {
+      const [column, value] = [place.columns[index], values[at]];
+      const held = column.kind === "bytes" && typeof value === "string" ? Buffer.from(value) : value;
+      return `${dialect.quote(column.name)} = ${dialect.literal(held, column, place.engine)}`;
+    });
   }
 
-  private condition({ link, from }: Cascade): string {
-    const parents = from.map((values) => `(${this.equalities(link, values).join(" AND ")})`);
+  private condition({ link, from }: Cascade, place: TableDefinition): string {
+    const parents = from.map((values) => `(${this.equalities(link, place, values).join(" AND ")})`);
     return `${shardCondition(this.connection.dialect, link.child)} AND (${parents.join(" OR ")})`;
   }
 
-  private async read(table: LinkedTable, names: string[], condition: string): Promise<Value[][]> {
+  private async read(table: LinkedTable, names: string[], condition: (place: TableDefinition) => string) {
     const place = await this.placeOf(table);
     if (!place) return [];
-    const columns = linkedColumns(table, names).map(({ column }) => column);
+    const linked = linkedColumns(table, names);
+    const [own, columns] = [linked.map(({ column }) => column), linked.map(({ index }) => place.columns[index])];
     const rows: Value[][] = [];
-    for await (const cells of this.connection.session.read({ ...place, columns }, condition)) {
-      for (let cell = 0; cell < cells.count; cell += columns.length) rows.push(cells.row(cell, columns));
+    for await (const read of this.connection.session.read({ ...place, columns }, condition(place))) {
+      const cells = inOwnSpelling(read, own, columns);
+      for (let cell = 0; cell < cells.count; cell += own.length) rows.push(cells.row(cell, own));
     }
     return rows.filter((values) => !values.includes(null));
   }
@@ -173,10 +179,11 @@ export class Cascades {
   /** Undefined for a table that left the pipeline and was dropped. */
   private async placeOf(table: LinkedTable): Promise<TableDefinition | undefined> {
     if (!this.places.has(table)) {
-      const { session } = this.connection;
-      const shadow = named(table.definition, shadowOf(table));
-      const isCopying = await session.describe(shadow);
-      this.places.set(table, isCopying ? shadow : (await session.describe(table.definition)) && table.definition);
+      const { connection, conversions } = this;
+      const place =
+        (await findShadow(connection, table)) ??
+        ((await connection.session.describe(table.definition)) && (await conversions.heldAs(connection, table)));
+      this.places.set(table, place);
     }
     return this.places.get(table);
   }
@@ -186,12 +193,14 @@ export class Cascades {
 export async function sweepOrphans(connection: Connection, target: Target): Promise<void> {
   if (target.definition.foreignKeys.length === 0) return;
   const links = await Links.read(connection);
-  const cascades = new Cascades(connection, links);
+  const conversions = new Conversions();
+  const cascades = new Cascades(connection, links, conversions);
   const shards = new Map([[shardName(target.shard), target.shard]]);
   for (const shard of shards.values()) {
     for (const link of links.above(shard)) shards.set(shardName(parentOf(link)), parentOf(link));
     const table = links.above(shard)[0]?.child;
     if (table && links.isThinned(table)) for (const link of links.below(shard)) await cascades.sweep(link, table);
   }
+  await conversions.requireCurrent(connection);
   await connection.session.commit();
 }

@@ -1,12 +1,12 @@
 import { Cascades } from "./cascades.ts";
 import type { Connection } from "./database.ts";
-import type { Links } from "./links.ts";
 import type { Plan } from "./plan.ts";
+import type { Routes } from "./routes.ts";
 
 /** One session of a writer, which works through one plan while the next is being made. */
 export class Channel {
   private running: Promise<void> = Promise.resolve();
-  private cascades?: { links: Links; on: Cascades };
+  private cascades?: { routes: Routes; on: Cascades };
 
   constructor(private readonly opening: Promise<Connection>) {
     opening.catch(() => {});
@@ -19,9 +19,11 @@ export class Channel {
   }
 
   /** Resolves when the plan begins. */
-  async start(plan: Plan, links: Links): Promise<void> {
+  async start(plan: Plan, routes: Routes): Promise<void> {
     const connection = await this.idle();
-    if (this.cascades?.links !== links) this.cascades = { links, on: new Cascades(connection, links) };
+    if (this.cascades?.routes !== routes) {
+      this.cascades = { routes, on: new Cascades(connection, routes.links, routes.conversions) };
+    }
     this.running = plan.run(connection, this.cascades.on);
     this.running.catch(() => {});
   }

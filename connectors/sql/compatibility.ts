@@ -24,7 +24,7 @@ const wholeDigits = (bounds: Bounds): number =>
 const fractionDigits = ({ kind, precision, scale }: Bounds): number =>
   scale ?? (kind === "decimal" && precision === undefined ? Infinity : 0);
 
-function covers(wide: Bounds, narrow: Bounds): boolean {
+export function covers(wide: Bounds, narrow: Bounds): boolean {
   const isWhole = narrow.kind === "integer" || narrow.kind === "boolean";
   switch (wide.kind) {
     case "integer":

@@ -1,11 +1,12 @@
 import type { Target } from "../../schemas/sink.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
 import { findColumn, namesIn, uniqueBesideKey } from "./compatibility.ts";
+import { asHeldIn, findShadow, haveSameKinds } from "./converted-columns.ts";
 import { alterTable, type Connection, createTable, dropTableIfExists, executeAll, keepsDropped } from "./database.ts";
 import type { StoredTable } from "./dialect.ts";
-import { tableFailure } from "./failures.ts";
+import { needsCopy, tableFailure } from "./failures.ts";
 import { tableId } from "./state.ts";
-import { named, shadowOf, shardCondition } from "./tables.ts";
+import { named, shadowOf, shardCondition, tableFor } from "./tables.ts";
 import { TargetTable } from "./target-table.ts";
 
 export const CONSENT_REMEDY = "Empty or drop the table, or set `existingRows: replace` on the connection. Then resume.";
@@ -24,8 +25,7 @@ export function requireConsent(connection: Connection, target: Target): void {
 /** A copy goes straight into the table when that hides no rows and breaks no unique index, and else into a shadow. */
 export async function reset(connection: Connection, target: Target, first: boolean): Promise<void> {
   const table = new TargetTable(connection, target);
-  const shadow = named(table.wanted, shadowOf(target));
-  await dropTableIfExists(connection, shadow);
+  await dropTableIfExists(connection, shadowOf(target));
   const stored = await table.describe();
   if (!stored) return createForCopy(table);
 
@@ -45,6 +45,8 @@ export async function reset(connection: Connection, target: Target, first: boole
   }
   if (direct) return;
   table.requirePossible();
+  const held = target.merged ? asHeldIn(connection.dialect, target.definition, stored) : target.definition;
+  const shadow = named(tableFor(connection, held, target.merged), shadowOf(target));
   await createTable(connection, shadow);
   await table.addIndexes(withCascadeIndexes(shadow));
 }
@@ -107,6 +109,13 @@ async function pour(table: TargetTable, target: Target, stored: StoredTable, sha
   const names = namesIn(wanted).filter((name) => !computed.includes(name));
   const columns = names.map((name) => dialect.quote(name)).join(", ");
   await session.execute(`DELETE FROM ${dialect.quoteTable(wanted)} WHERE ${shardCondition(dialect, target)}`);
+  // The DELETE holds off any further conversion.
+  if (target.merged) {
+    const held = asHeldIn(dialect, target.definition, await table.describeExisting());
+    if (!haveSameKinds(held, (await findShadow(connection, target))!)) {
+      throw needsCopy(target, "a column was converted while the shard was being copied");
+    }
+  }
   await session.execute(
     `INSERT INTO ${dialect.quoteTable(wanted)} (${columns}) SELECT ${columns} FROM ${dialect.quoteTable(shadow)}`,
   );

@@ -1,6 +1,6 @@
 import { Cells } from "../../schemas/cells.ts";
 import type { Target, UnfitTest } from "../../schemas/sink.ts";
-import { keyIndexes, qualifiedName, shardName, type TableName } from "../../schemas/table.ts";
+import { keyIndexes, qualifiedName, shardName, type TableDefinition } from "../../schemas/table.ts";
 import { namesIn, sameNames } from "./compatibility.ts";
 import type { Database } from "./database.ts";
 import { tableFailure } from "./failures.ts";
@@ -22,28 +22,29 @@ export class Destination {
   readonly hasOwnColumns: boolean;
   private readonly tests: { field: Field; test: UnfitTest }[];
 
-  /** `state` is absent for a shadow, and in a backfill. */
+  /** `place` is the table or its shadow, with the columns as it takes them. `state` is absent for a shadow, and in a backfill. */
   constructor(
     private readonly database: Database,
     readonly target: Target,
-    name: TableName,
+    place: TableDefinition,
     state?: TableState,
   ) {
     const { definition, merged, shard } = target;
-    const columns = definition.columns.map((column, cell): Field => ({ ...column, cell }));
+    const columns = place.columns.map((column, cell): Field => ({ ...column, cell }));
     const constants = merged ? [{ ...SHARD_COLUMN, cell: -1, constant: shardName(shard) }] : [];
     const fields = [...constants, ...columns.filter(({ name }) => !state?.computed.includes(name))];
     this.id = targetDigest(target);
     this.keyed = definition.key.length > 0;
     this.identity = this.keyed ? keyIndexes(definition) : columns.map(({ cell }) => cell);
     const key = this.keyed ? [...constants, ...this.identity.map((cell) => columns[cell])] : [];
-    this.table = { name, source: definition.engine, fields, key };
+    this.table = { name: place, source: definition.engine, fields, key };
     const unique = merged ? [] : definition.indexes.filter(({ kind }) => kind === "unique").flatMap(namesIn);
     this.uniqueColumns = columns.filter(({ name }) => unique.includes(name)).map(({ cell }) => cell);
     this.upserts = this.keyed && (!state || sameNames(state.key, namesIn({ columns: key })));
     this.hasOwnColumns = state?.hasOwnColumns ?? false;
     this.tests = columns.flatMap((field) => {
-      const test = database.dialect.unfitTest(field, definition.engine);
+      // By the shard's own kind, which a converted column may get back.
+      const test = database.dialect.unfitTest(definition.columns[field.cell], definition.engine);
       return test ? [{ field, test }] : [];
     });
   }

@@ -9,6 +9,8 @@ export interface Dialect {
   readonly engine: Engine;
   /** False where a unique index would refuse rows that are distinct in MySQL. It is then made as a plain one. */
   readonly keepsUniqueIndexes: boolean;
+  /** False where a column's indexes must go before its type can change. DDL must then be part of the transaction. */
+  readonly retypesIndexedColumns: boolean;
   connect(): Promise<Session>;
 
   quote(name: string): string;
@@ -28,6 +30,11 @@ export interface Dialect {
   createTable(table: TableDefinition): string[];
   /** The changes in order, towards `table`. After a crash the core asks only for those that are still missing. */
   alterTable(table: TableDefinition, changes: TableChange[]): string[];
+  /**
+   * Makes a column text or bytes, or gives it a kind again. As text or UTF-8, a value is spelled so that `respell` can
+   * finish it. Undefined where values would change.
+   */
+  convertColumn(table: TableDefinition, stored: StoredColumn, column: Column): string[] | undefined;
   /** Renames within one schema, in order, and atomically where the database can. */
   renameTables(renames: { from: TableName; to: TableName }[]): string[];
 

@@ -1,12 +1,13 @@
 import { type ChangeBatch, NO_IMAGE, skipsCascades } from "../../schemas/change.ts";
 import type { Target } from "../../schemas/sink.ts";
+import { Conversions } from "./conversions.ts";
+import { findShadow } from "./converted-columns.ts";
 import type { Connection, Database } from "./database.ts";
 import { Destination } from "./destination.ts";
 import { Links } from "./links.ts";
 import { Plan } from "./plan.ts";
 import { Route } from "./route.ts";
 import { type Mark, State, tableId, type TableState } from "./state.ts";
-import { shadowOf } from "./tables.ts";
 
 /** The key of the plan for the writer's own session, which commits together with the records. */
 export const OWN_SESSION = -1;
@@ -18,6 +19,7 @@ const FEW_TABLES = 4;
 export class Routes {
   /** Those that have had a change since the last commit. */
   readonly active = new Set<Route>();
+  readonly conversions = new Conversions();
   private readonly routes = new WeakMap<Target, Route>();
   private readonly groups = new Map<string, number>();
   private readonly channels: number;
@@ -47,12 +49,12 @@ export class Routes {
     const state = new State(connection);
     const all = targets.length > FEW_TABLES ? await state.list("table") : undefined;
     for (const target of targets) {
-      const shadow = shadowOf(target);
-      const inShadow = target.phase !== "streaming" && (await connection.session.describe(shadow)) !== undefined;
+      const shadow = target.phase === "streaming" ? undefined : await findShadow(connection, target);
+      const place = shadow ?? (await this.conversions.heldAs(connection, target));
       const id = tableId(target.definition);
       let known: TableState | undefined;
-      if (!inShadow) known = all ? all.get(id) : await state.get("table", id);
-      const destination = new Destination(this.database, target, inShadow ? shadow : target.definition, known);
+      if (!shadow) known = all ? all.get(id) : await state.get("table", id);
+      const destination = new Destination(this.database, target, place, known);
       const marks = this.marks.get(destination.id) ?? new Map<string, Mark>();
       this.marks.set(destination.id, marks);
       this.routes.set(target, new Route(this.database, destination, this.links, marks, (group) => this.assign(group)));

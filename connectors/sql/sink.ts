@@ -5,6 +5,7 @@ import { type Problem, reportOf } from "../../schemas/failure.ts";
 import type { Sink, SinkWriter, Target, UnfitTest } from "../../schemas/sink.ts";
 import type { TableDefinition } from "../../schemas/table.ts";
 import { checkTargets } from "./check.ts";
+import { asHeldIn, inOwnSpelling } from "./converted-columns.ts";
 import type { Connection, Database } from "./database.ts";
 import type { Dialect } from "./dialect.ts";
 import { failureOf } from "./failures.ts";
@@ -69,7 +70,7 @@ export class SqlSink implements Sink {
       this.hasRecordsTable = false;
       throw failureOf(this.database, error);
     }
-    return new SqlWriter(connection, fence, () => this.inShared((shared) => fence.isCurrent(shared)));
+    return new SqlWriter(connection, fence, (question) => this.inShared(question));
   }
 
   forget(): Promise<void> {
@@ -84,8 +85,11 @@ export class SqlSink implements Sink {
     const { definition, shard } = target;
     const { session, dialect } = await this.connect();
     try {
-      if (!(await session.describe(definition))) return;
-      for await (const cells of session.read(definition, shardCondition(dialect, target))) {
+      const stored = await session.describe(definition);
+      if (!stored) return;
+      const held = target.merged ? asHeldIn(dialect, definition, stored) : definition;
+      for await (const read of session.read(held, shardCondition(dialect, target))) {
+        const cells = inOwnSpelling(read, definition.columns, held.columns);
         const batch = new ChangeBatch<Target>(cells);
         batch.enter({ source: shard.source, eventId: "", seqno: "0", time: 0 });
         for (let cell = 0; cell < cells.count; cell += definition.columns.length) {

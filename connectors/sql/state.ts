@@ -27,6 +27,15 @@ export interface Spread {
 /** A channel has committed its share of a shard's changes through `seqno`, and the pipeline's records have not. */
 export type Mark = Spread & { channel: number; seqno: string };
 
+/** The latest change of a column's kind in a merged table. */
+export interface Conversion {
+  token: string;
+  /** Until then, only the catalog says which kinds the columns have. */
+  finished: boolean;
+  /** By column: the token of the conversion that gave its values the database's spelling. */
+  spellings: Record<string, string>;
+}
+
 /** What the sink remembers for itself, by family. This is a stored format. */
 interface Families {
   /** The writer that an owner has now. */
@@ -41,6 +50,9 @@ interface Families {
   /** During a catch-up: a cascade moved or deleted the rows that referred to this value. */
   vacated: object;
   mark: Mark;
+  conversion: Conversion;
+  /** The conversions that came before all of a shard's rows. */
+  fresh: { tokens: string[] };
 }
 
 export const tableId = (name: TableName): string => digest(qualifiedName(name));

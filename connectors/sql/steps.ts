@@ -1,17 +1,21 @@
-import type { LayoutStep, ShardStep, Target } from "../../schemas/sink.ts";
+import type { ShardStep, Target } from "../../schemas/sink.ts";
 import { alter, alterShard } from "./alter.ts";
 import { sweepOrphans } from "./cascades.ts";
-import { findColumn, namesIn } from "./compatibility.ts";
+import { namesIn } from "./compatibility.ts";
+import { noteFreshRows } from "./conversions.ts";
 import { cutover, requireConsent, reset, shardHasRows } from "./copy-steps.ts";
 import { type Connection, dropTableIfExists, executeAll, keepsDropped } from "./database.ts";
 import { State, tableId } from "./state.ts";
-import { keptName, shadowOf, shardCondition, tableFor, targetDigest } from "./tables.ts";
+import { keptName, shadowOf, shardCondition, targetDigest } from "./tables.ts";
 import { TargetTable } from "./target-table.ts";
+
+const STARTS_AFRESH: ShardStep["action"][] = ["RESET", "ADOPT", "CREATE_TABLE", "TRUNCATE_TABLE"];
 
 /** DDL cannot be part of a commit everywhere, so each step is safe to repeat from any point of itself. */
 export async function applyShardStep(connection: Connection, step: ShardStep): Promise<void> {
   const { target } = step;
   await changeTable(connection, step);
+  if (target.merged && STARTS_AFRESH.includes(step.action)) await noteFreshRows(connection, target);
   const state = new State(connection);
   const id = targetDigest(target);
   const { definition, shard, merged } = target;
@@ -98,19 +102,4 @@ async function drop(connection: Connection, target: Target): Promise<void> {
   }
   await dropTableIfExists(connection, table.wanted);
   await table.state.set("table", tableId(table.wanted), null);
-}
-
-/** A merged table has its indexes from the start, since its shards reach their cutovers at different times. */
-export async function applyLayout(connection: Connection, { definition, previous }: LayoutStep): Promise<void> {
-  const table = new TargetTable(connection, { definition, merged: true });
-  const stored = await table.describe();
-  if (!stored) await table.create();
-  else if (!previous) table.requireCompatible(stored);
-  else {
-    const earlier = tableFor(connection, previous, true);
-    const gone = namesIn(earlier).filter((name) => !findColumn(table.wanted, name));
-    await table.widen(stored, keepsDropped(connection) ? [] : gone);
-  }
-  if (await table.isGenerated()) await table.addIndexes();
-  await table.remember(await table.describeExisting());
 }

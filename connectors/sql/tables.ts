@@ -80,12 +80,24 @@ function indexFor(dialect: Dialect, definition: TableDefinition, index: Index, m
   const staysUnique = !merged && definition.engine === "mysql" && dialect.keepsUniqueIndexes;
   const kind = index.kind === "unique" && !staysUnique ? "plain" : index.kind;
   const ofShape = kind === "fulltext" || kind === "spatial";
-  if (definition.engine === dialect.engine) return merged && kind === "spatial" ? [] : [{ ...index, kind }];
+  if (definition.engine === dialect.engine)
+    return merged && !isMergeable(definition, index) ? [] : [{ ...index, kind }];
   const isLarge = ({ kind, length }: Column) =>
     kind === "json" || ((kind === "text" || kind === "bytes") && (length ?? Infinity) > LONGEST_INDEXED);
   const covers = ({ name }: Column) => index.columns.some((part) => part.name === name);
   if (ofShape || definition.columns.some((column) => covers(column) && isLarge(column))) return [];
   return [{ ...index, kind, columns: index.columns.map(({ name, descending }) => ({ name, descending })) }];
+}
+
+/** Where shards disagree on a type, the column has none of theirs, and may be too long for their index. */
+function isMergeable({ columns }: TableDefinition, index: Index): boolean {
+  const common = columns
+    .filter(({ native, kind }) => !native && (kind === "text" || kind === "bytes"))
+    .flatMap(({ name, kind, length }) =>
+      index.columns.filter((part) => part.name === name).map(({ prefix }) => ({ kind, length: prefix ?? length })),
+    );
+  if (index.kind === "fulltext") return common.every(({ kind }) => kind === "text");
+  return index.kind !== "spatial" && common.reduce((sum, { length = Infinity }) => sum + length, 0) <= LONGEST_INDEXED;
 }
 
 /** Every database can index a value of this many characters. */

@@ -81,15 +81,22 @@ export class TargetTable {
   }
 
   /** Adds and widens columns, by name, until every row fits. Of the columns that no row has, it drops `unwanted`. */
-  async widen(stored: StoredTable, unwanted: string[]): Promise<void> {
+  widen(stored: StoredTable, unwanted: string[]): Promise<void> {
     const { wanted, connection } = this;
-    const changes: TableChange[] = [];
-    for (const column of wanted.columns) {
+    const grown = wanted.columns.flatMap((column): TableChange[] => {
       const existing = findColumn(stored, column.name);
-      if (!existing) changes.push({ action: "add", column: { ...column, nullable: true }, fill: null });
-      else if (!holds(connection.dialect, existing, column, wanted)) {
-        changes.push({ action: "redefine", column: { ...column, nullable: existing.nullable }, stored: existing });
-      }
+      if (!existing || holds(connection.dialect, existing, column, wanted)) return [];
+      return [{ action: "redefine", column: { ...column, nullable: existing.nullable }, stored: existing }];
+    });
+    return this.matchColumns(stored, unwanted, grown);
+  }
+
+  /** As `widen`, but no column gets another type except by `retypings`. */
+  async matchColumns(stored: StoredTable, unwanted: string[], retypings: TableChange[] = []): Promise<void> {
+    const { wanted } = this;
+    const changes = [...retypings];
+    for (const column of wanted.columns.filter(({ name }) => !findColumn(stored, name))) {
+      changes.push({ action: "add", column: { ...column, nullable: true }, fill: null });
     }
     const left = stored.columns.filter(({ name, computed }) => !computed && !findColumn(wanted, name));
     const demanding = left.filter(

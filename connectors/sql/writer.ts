@@ -6,10 +6,11 @@ import type { Connection, Database } from "./database.ts";
 import type { Session } from "./dialect.ts";
 import { concerning, failureOf } from "./failures.ts";
 import type { Fence } from "./fence.ts";
+import { applyLayout } from "./layout.ts";
 import { Records } from "./records.ts";
 import { OWN_SESSION, Routes } from "./routes.ts";
 import { State } from "./state.ts";
-import { applyLayout, applyShardStep } from "./steps.ts";
+import { applyShardStep } from "./steps.ts";
 
 /** Changes are held back and collapsed up to a size that grows with the tables, so that each gets a long statement. */
 const LEAST_HELD_BYTES = 1024 * 1024;
@@ -26,11 +27,11 @@ export class SqlWriter implements SinkWriter {
   private heldBytes = 0;
   private closed = false;
 
-  /** `connection` has claimed the fence. `isCurrent` asks through another, for when this one has been ended. */
+  /** `connection` has claimed the fence. `ask` uses another, for when this one has failed or been ended. */
   constructor(
     connection: Connection,
     private readonly fence: Fence,
-    private readonly isCurrent: () => Promise<boolean>,
+    private readonly ask: <Answer>(question: (connection: Connection) => Promise<Answer>) => Promise<Answer>,
   ) {
     this.database = connection;
     this.sessions = [connection.session];
@@ -71,7 +72,7 @@ export class SqlWriter implements SinkWriter {
         if (marks.length === 0) return;
         const connection = await channel.idle();
         await new State(connection).setAll("mark", marks);
-        await this.fence.commit(connection);
+        await this.commitRows(connection);
       });
       await Promise.all(committing);
       const connection = await this.own.idle();
@@ -81,7 +82,7 @@ export class SqlWriter implements SinkWriter {
         passed.map((id) => [id, null]),
       );
       await new Records(connection).write(records);
-      await this.fence.commit(connection);
+      await this.commitRows(connection);
     });
   }
 
@@ -89,6 +90,11 @@ export class SqlWriter implements SinkWriter {
     this.closed = true;
     this.held = [];
     await Promise.all(this.sessions.splice(0).map((session) => session.close()));
+  }
+
+  private async commitRows(connection: Connection): Promise<void> {
+    await this.routes?.conversions.requireCurrent(connection);
+    await this.fence.commit(connection);
   }
 
   private async send(): Promise<void> {
@@ -100,7 +106,7 @@ export class SqlWriter implements SinkWriter {
     const unknown = routes.unknownTargets(batches);
     if (unknown.length > 0) await routes.learn(await this.own.idle(), unknown);
     const plans = [...routes.plan(batches)];
-    await Promise.all(plans.map(([number, plan]) => this.channel(number).start(plan, routes.links)));
+    await Promise.all(plans.map(([number, plan]) => this.channel(number).start(plan, routes)));
   }
 
   private channel(number: number): Channel {
@@ -123,10 +129,16 @@ export class SqlWriter implements SinkWriter {
     try {
       await work();
     } catch (error) {
-      // To a superseded writer, the end of its session looks like any lost connection.
+      // To a superseded writer, the end of its session looks like any lost connection. To one that a conversion
+      // overtook, the table looks broken.
       const mayBeFenced = !this.closed && !(error instanceof Failure && error.kind === "superseded");
-      if (mayBeFenced && !(await this.isCurrent().catch(() => true))) throw superseded(this.fence.owner);
-      throw failureOf(this.database, error);
+      const cause = mayBeFenced ? await this.ask((other) => this.hiddenCause(other)).catch(() => undefined) : undefined;
+      throw cause ?? failureOf(this.database, error);
     }
+  }
+
+  private async hiddenCause(connection: Connection): Promise<Failure | undefined> {
+    if (!(await this.fence.isCurrent(connection))) return superseded(this.fence.owner);
+    return this.routes?.conversions.overtaken(connection);
   }
 }

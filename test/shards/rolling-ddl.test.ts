@@ -3,7 +3,7 @@ import { queryMysql } from "../support/mysql.ts";
 import { type Sharded, shardedPipeline } from "./setup.ts";
 
 // The tests run at once in one pipeline, so each conflict also shows that the other tables go on.
-const TABLES = ["added", "renamed", "widened", "retyped", "binary_name", "rekeyed", "split"];
+const TABLES = ["added", "renamed", "widened", "retyped", "binary_name", "text_key", "rekeyed", "split", "unapproved"];
 /** Kafka does not send earlier rows again after an ALTER. */
 const STORES = ["ods", "pg", "lake"];
 
@@ -75,6 +75,8 @@ describe.concurrent("while an ALTER rolls across the shards", () => {
     await signal("approve", "retyped");
     await crm.on(1, "INSERT INTO retyped VALUES (2, 'int', 8)");
     await expectMerged("retyped");
+    const { code, stdout, stderr } = await crm.tunnel.run("verify", crm.name, `${crm.name}.retyped`);
+    expect(code, stdout + stderr).toBe(0);
 
     // The change is taken back, and with it the column's type.
     await crm.on(0, "UPDATE retyped SET code = '9'; ALTER TABLE retyped MODIFY code INT NOT NULL");
@@ -89,6 +91,9 @@ describe.concurrent("while an ALTER rolls across the shards", () => {
     await crm.on(0, "ALTER TABLE binary_name MODIFY name VARBINARY(5) NOT NULL");
     await crm.untilPhase("binary_name", "held");
     await signal("approve", "binary_name");
+    await crm.untilPhase("binary_name", "streaming");
+    expect(await createdAs("binary_name")).toMatch(/`name` varbinary.*KEY `name`/s);
+    await crm.on(1, String.raw`INSERT INTO binary_name VALUES (2, '\\x42', 8)`);
     await expectMerged("binary_name", ["ods", "pg"]);
     await crm.on(
       0,
@@ -96,6 +101,37 @@ describe.concurrent("while an ALTER rolls across the shards", () => {
     );
     await crm.soon(async () => expect(await createdAs("binary_name")).toContain("`name` varchar"));
     await expectMerged("binary_name");
+  });
+
+  test("a key that becomes text keeps finding the rows of both kinds, until the last shard has it", async () => {
+    const alter = "ALTER TABLE text_key MODIFY id VARCHAR(12); INSERT INTO text_key VALUES ('01', 'text', 8)";
+    await crm.on(0, alter);
+    await crm.untilPhase("text_key", "held");
+    await signal("approve", "text_key");
+    await crm.untilPhase("text_key", "streaming");
+    await crm.on(1, "INSERT INTO text_key VALUES (2, 'int', 8); UPDATE text_key SET id = 3 WHERE id = 1");
+    await crm.on(0, "DELETE FROM text_key WHERE id = '1'");
+    await expectMerged("text_key");
+    await crm.on(1, `${alter}; DELETE FROM text_key WHERE id = '2'`);
+    await expectMerged("text_key");
+  });
+
+  test("a shard that joins with another kind waits for approval, and then has all its rows", async () => {
+    await crm.on(0, "CREATE TABLE joined (id INT PRIMARY KEY, at DATETIME(3), KEY (at))");
+    await crm.on(0, "INSERT INTO joined VALUES (1, '2026-01-02 03:04:05.678')");
+    await crm.untilPhase("joined", "streaming");
+    await crm.on(
+      1,
+      "CREATE TABLE joined (id INT PRIMARY KEY, at BIGINT, KEY (at)); INSERT INTO joined VALUES (1, 1767)",
+    );
+    await crm.untilPhase("joined", "held");
+    await signal("approve", "joined");
+    const [east, west] = shardsOf("joined");
+    const rows = [
+      { id: "1", at: "2026-01-02 03:04:05.678", cdc_shard: east },
+      { id: "1", at: "1767", cdc_shard: west },
+    ];
+    await crm.expectRows("joined", rows, STORES);
   });
 
   test("a new key waits for the last shard", async () => {
@@ -119,16 +155,22 @@ describe.concurrent("while an ALTER rolls across the shards", () => {
   test("shards that will never agree on a key are held alone", async () => {
     await crm.on(0, "ALTER TABLE split RENAME COLUMN id TO number; INSERT INTO split VALUES (2, 'held', 8)");
     for (const { error } of await crm.untilPhase("split", "failed")) expect(error!.remedy).toContain("another `as`");
+    await crm.on(0, "ALTER TABLE unapproved MODIFY code CHAR(4); INSERT INTO unapproved VALUES (2, 'held', 'a')");
+    await crm.untilPhase("unapproved", "held");
   });
 });
 
 test("shards that will never agree go on under another name, with the rows that came meanwhile", async () => {
   const { name, settings, tunnel } = crm;
-  settings.pipelines[name].tables.unshift({ match: `${name}_0.spli?`, from: "crm0", as: `${name}.numbered` });
+  settings.pipelines[name].tables.unshift(
+    { match: `${name}_0.spli?`, from: "crm0", as: `${name}.numbered` },
+    { match: `${name}_0.unapprove?`, from: "crm0", as: `${name}.lettered` },
+  );
   tunnel.write(settings);
   await tunnel.command("start", name);
   await crm.on(1, "INSERT INTO split VALUES (2, 'stays', 8)");
   await crm.expectMerged("numbered", [crm.shard(0, "split")], STORES);
+  await crm.expectMerged("lettered", [crm.shard(0, "unapproved")], STORES);
   await tunnel.wait(name);
   expect(await queryMysql(crm.targetUrl, `SELECT name FROM ${name}.split WHERE id = 2`)).toEqual([{ name: "stays" }]);
 });

@@ -11,7 +11,7 @@ const tableOf = (engine, ...columns) => ({
   columns: columns.map((column) => ({ name: "value", nullable: true, ...column })),
 });
 
-const commonColumn = (...tables) => (commonDefinition(tables, undefined, () => false) as any).columns[0];
+const commonColumn = (...tables) => (commonDefinition(tables, undefined, () => false) as any).definition.columns[0];
 
 test("a native type is kept only among shards of one engine", () => {
   const oracle = tableOf("oracle", { kind: "datetime", scale: 0, native: { type: "DATE" } });

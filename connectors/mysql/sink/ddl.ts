@@ -1,8 +1,8 @@
 import type { Value } from "../../../schemas/cells.ts";
 import type { Column, Index, TableDefinition } from "../../../schemas/table.ts";
-import type { TableChange } from "../../sql/dialect.ts";
+import type { StoredColumn, TableChange } from "../../sql/dialect.ts";
 import { quoteName, quoteTable } from "../connection.ts";
-import { columnType, nativeOf, quoteText } from "./types.ts";
+import { columnType, EXACT_TEXT, nativeOf, quoteText } from "./types.ts";
 import { literal } from "./values.ts";
 
 const LONGEST_COLUMN_COMMENT = 1024;
@@ -65,6 +65,31 @@ export function alterTable(table: TableDefinition, changes: TableChange[]): stri
     .map(
       (group) => `ALTER TABLE ${quoteTable(table)} ${group.map((change) => changeClause(table, change)).join(", ")}`,
     );
+}
+
+export function convertColumn(table: TableDefinition, stored: StoredColumn, column: Column): string[] {
+  const modify = `ALTER TABLE ${quoteTable(table)} MODIFY COLUMN`;
+  const nullability = column.nullable ? "NULL" : "NOT NULL";
+  return [
+    ...typesBetween(stored.type, columnType(column, table), column).map(
+      (type) => `${modify} ${quoteName(column.name)} ${type} ${nullability}`,
+    ),
+    `${modify} ${columnClause(column, table)}`,
+  ];
+}
+
+/** The types that a column must pass through, since MySQL's direct conversion would change its values. */
+function typesBetween(from: string, to: string, { kind, length }: Column): string[] {
+  // A FLOAT would be printed with six digits, and a DOUBLE in a large object with at most 22 characters.
+  if (/^(float|double)/.test(from)) return ["double", "varchar(40) CHARACTER SET ascii"];
+  if (from.startsWith("bit") || to.startsWith("bit")) return ["bigint unsigned"];
+  if (from.includes(" zerofill")) return [from.replace(" zerofill", "")];
+  // Between text and bytes, MySQL keeps the bytes whatever their character set.
+  const isToBytes = kind === "bytes";
+  const text = isToBytes ? from : /^\w*(binary|blob)/.test(from) ? to : "";
+  if (!/ CHARACTER SET (?!utf8mb4)/.test(text)) return [];
+  const type = length === undefined ? "longtext" : `varchar(${isToBytes ? Math.ceil(length / 4) : length})`;
+  return [`${type} ${EXACT_TEXT}`];
 }
 
 const place = (after?: string | null): string =>

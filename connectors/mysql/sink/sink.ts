@@ -6,7 +6,7 @@ import { qualifiedName, type TableDefinition } from "../../../schemas/table.ts";
 import type { Dialect } from "../../sql/dialect.ts";
 import { SqlSink } from "../../sql/sink.ts";
 import { connectionOptions, quoteName, quoteTable } from "../connection.ts";
-import { alterTable, createTable } from "./ddl.ts";
+import { alterTable, convertColumn, createTable } from "./ddl.ts";
 import { explain } from "./refusals.ts";
 import { MysqlSession } from "./session.ts";
 import { columnType, isKeptAsText, nativeOf, unfitTest } from "./types.ts";
@@ -19,6 +19,7 @@ export function mysqlSink(settings: MysqlSettings, context: ConnectorContext): S
   const dialect: Dialect = {
     engine: "mysql",
     keepsUniqueIndexes: true,
+    retypesIndexedColumns: true,
     connect: () => MysqlSession.open(connectionOptions(settings, context.directory)),
     quote: quoteName,
     quoteTable,
@@ -29,6 +30,7 @@ export function mysqlSink(settings: MysqlSettings, context: ConnectorContext): S
     createSchema: (schema) => [`CREATE DATABASE IF NOT EXISTS ${quoteName(schema)} CHARACTER SET utf8mb4`],
     createTable,
     alterTable,
+    convertColumn,
     renameTables: (renames) => [
       `RENAME TABLE ${renames.map(({ from, to }) => `${quoteTable(from)} TO ${quoteTable(to)}`).join(", ")}`,
     ],

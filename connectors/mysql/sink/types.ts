@@ -6,7 +6,7 @@ import { PRINTED_BINARY_TYPES } from "../values/mariadb-types.ts";
 
 /** Tells all texts apart, also by trailing spaces. */
 const EXACT_COLLATION = "utf8mb4_0900_bin";
-const EXACT_TEXT = `CHARACTER SET utf8mb4 COLLATE ${EXACT_COLLATION}`;
+export const EXACT_TEXT = `CHARACTER SET utf8mb4 COLLATE ${EXACT_COLLATION}`;
 const INTEGER_BITS: Record<string, number> = { tinyint: 8, smallint: 16, mediumint: 24, int: 32, bigint: 64 };
 const MOST_DIGITS = 65;
 const MOST_SCALE = 30;

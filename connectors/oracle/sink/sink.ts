@@ -24,6 +24,7 @@ export function oracleSink(settings: OracleSettings, context: ConnectorContext):
     engine: "oracle",
     // Its unique indexes take NULL for a value beside another column that has one.
     keepsUniqueIndexes: false,
+    retypesIndexedColumns: true,
     connect: () => SinkSession.open(database),
     quote: quoteName,
     quoteTable,
@@ -44,6 +45,8 @@ export function oracleSink(settings: OracleSettings, context: ConnectorContext):
     ],
     createTable,
     alterTable,
+    // Oracle changes the kind of an empty column only.
+    convertColumn: () => undefined,
     renameTables: (renames) =>
       renames.map(({ from, to }) => `ALTER TABLE ${quoteTable(from)} RENAME TO ${quoteName(to.table)}`),
     explain(error) {

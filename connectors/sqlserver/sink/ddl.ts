@@ -1,5 +1,5 @@
 import type { Column, TableDefinition, TableName } from "../../../schemas/table.ts";
-import type { TableChange } from "../../sql/dialect.ts";
+import type { StoredColumn, TableChange } from "../../sql/dialect.ts";
 import { digest, isNullable } from "../../sql/tables.ts";
 import { quoteName, tableName } from "../columns.ts";
 import { asStored, columnType, KEY_BYTES, literal, textValue } from "./types.ts";
@@ -52,6 +52,14 @@ export const renameTables = (renames: { from: TableName; to: TableName }[]): str
 /** Columns stay in the order in which they were added. */
 export const alterTable = (table: TableDefinition, changes: TableChange[]): string[] =>
   changes.flatMap((change) => statementsFor(table, change));
+
+/** ALTER COLUMN takes no style, and the default one rounds a float or money, and cuts a datetime short. */
+const CONVERTS_EXACTLY = /^(bit|\w*int|decimal|numeric|date|n?varchar)\b/;
+
+export function convertColumn(table: TableDefinition, stored: StoredColumn, column: Column): string[] | undefined {
+  const isExact = [stored.type, columnType(column, table)].every((type) => CONVERTS_EXACTLY.test(type));
+  return isExact ? statementsFor(table, { action: "redefine", stored, column }) : undefined;
+}
 
 function statementsFor(table: TableDefinition, change: TableChange): string[] {
   const alter = `ALTER TABLE ${tableName(table)}`;

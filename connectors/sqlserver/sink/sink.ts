@@ -7,7 +7,7 @@ import { keptAsText, namesLongerThan, notRunOnRealServer } from "../../sql/probl
 import { SqlSink } from "../../sql/sink.ts";
 import { quoteName, tableName } from "../columns.ts";
 import { SqlserverSession } from "../connection.ts";
-import { alterTable, createTable, renameTables } from "./ddl.ts";
+import { alterTable, convertColumn, createTable, renameTables } from "./ddl.ts";
 import { SinkSession } from "./session.ts";
 import { columnType, isKeptAsText, literal, unfitTest } from "./types.ts";
 
@@ -23,6 +23,7 @@ export function sqlserverSink(settings: SqlserverSettings, context: ConnectorCon
     engine: "sqlserver",
     // Its unique indexes take NULL for a value, and overlook trailing spaces.
     keepsUniqueIndexes: false,
+    retypesIndexedColumns: false,
     connect: async () => new SinkSession(await SqlserverSession.open(settings, context.directory)),
     quote: quoteName,
     quoteTable: tableName,
@@ -37,6 +38,7 @@ export function sqlserverSink(settings: SqlserverSettings, context: ConnectorCon
     createSchema: (schema) => [`CREATE SCHEMA ${quoteName(schema)}`],
     createTable,
     alterTable,
+    convertColumn,
     renameTables,
     explain(error) {
       if (!(error instanceof ServerFailure)) return undefined;

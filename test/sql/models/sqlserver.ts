@@ -35,6 +35,7 @@ const ERRORS = {
   "40P01": 1205,
 };
 const KILL_IN_TRANSACTION = 6115;
+const INDEX_DEPENDS_ON_COLUMN = 5074;
 
 function baseOf(type: string) {
   const { name, sizes } = parseType(type, "sqlserver");
@@ -147,6 +148,10 @@ class WritingSession {
     if (!/^(SELECT|INSERT|UPDATE|DELETE|MERGE .*;$|CREATE|ALTER TABLE|DROP|TRUNCATE)/.test(text))
       throw new UnknownSql(text);
 
+    const retyped = /^ALTER TABLE (\S+) ALTER COLUMN (§\d+)/.exec(text);
+    const indexed = retyped && (await indexPartsOf(client, restore(retyped[1]))).map(([, , , column]) => column);
+    if (indexed?.includes(value(retyped![2]))) throw new SqlError(INDEX_DEPENDS_ON_COLUMN);
+
     const types: string[] = [];
     const domain = (type: string) => (types.push(type), keep(type, quoted(type)));
 
@@ -158,7 +163,8 @@ class WritingSession {
       )
       .replace(
         /ALTER COLUMN (§\d+) (§\d+) (NOT )?NULL/,
-        (_, name, type, not) => `ALTER ${name} TYPE ${type}, ALTER ${name} ${not ? "SET" : "DROP"} NOT NULL`,
+        (_, name, type, not) =>
+          `ALTER ${name} TYPE ${type} USING ${type}(${name}), ALTER ${name} ${not ? "SET" : "DROP"} NOT NULL`,
       )
       .replace(/ COLLATE \w+| (NON)?CLUSTERED| OPTION \(LOOP JOIN\)| WITH VALUES/g, "")
       .replace(/0x(\w*)/g, (_, hex) => `'\\x${hex}'::bytea`)

@@ -1,0 +1,132 @@
+/** Gives a merged table the columns and indexes that hold the rows of all its shards. */
+import { Failure } from "../../schemas/failure.ts";
+import type { LayoutStep } from "../../schemas/sink.ts";
+import { type Column, qualifiedName, type TableDefinition } from "../../schemas/table.ts";
+import { covers, findColumn, holds, namesIn } from "./compatibility.ts";
+import { beginConversion, finishConversion } from "./conversions.ts";
+import { isString } from "./converted-columns.ts";
+import { type Connection, executeAll, keepsDropped } from "./database.ts";
+import type { StoredColumn, StoredTable, TableChange } from "./dialect.ts";
+import { indexSignature, LONGEST_INDEXED, tableFor } from "./tables.ts";
+import { TargetTable } from "./target-table.ts";
+
+/** A column that gets another type. `earlier` is what the previous layout asked for. */
+interface Retyping {
+  stored: StoredColumn;
+  earlier: Column;
+  column: Column;
+  /** Absent where the column only grows. */
+  conversion?: string[];
+}
+
+/** A merged table has its indexes from the start, since its shards reach their cutovers at different times. */
+export async function applyLayout(connection: Connection, { definition, previous }: LayoutStep): Promise<void> {
+  const table = new TargetTable(connection, { definition, merged: true });
+  const { wanted } = table;
+  const found = await table.describe();
+  if (!found) await table.create();
+  else if (!previous) table.requireCompatible(found);
+  else await follow(table, found, tableFor(connection, previous, true));
+  const stored = await table.describeExisting();
+  const oversized = wanted.columns.filter((column) =>
+    isTooLargeToIndex(table, findColumn(stored, column.name)!, column),
+  );
+  const indexes = wanted.indexes.filter((index) => !oversized.some(({ name }) => findColumn(index, name)));
+  if (await table.isGenerated()) await table.addIndexes({ ...wanted, indexes });
+  await table.remember(stored);
+  await finishConversion(connection, wanted);
+}
+
+async function follow(table: TargetTable, found: StoredTable, previous: TableDefinition): Promise<void> {
+  const { connection, wanted } = table;
+  table.requirePossible();
+  const retypings = wanted.columns.flatMap((column) => {
+    const stored = findColumn(found, column.name);
+    return (stored && retypingOf(table, stored, previous, { ...column, nullable: stored.nullable })) ?? [];
+  });
+  const converted = retypings.filter(({ conversion }) => conversion);
+  const respelled = converted.filter(isRespelled).map(({ column }) => column.name);
+  if (converted.length > 0) await beginConversion(connection, wanted, respelled);
+  if (await table.isGenerated()) await table.alter(indexesInTheWay(table, found, previous, retypings));
+  for (const { conversion = [] } of converted) await executeAll(connection, conversion);
+  const grown = retypings.filter(({ conversion }) => !conversion);
+  await table.alter(grown.map(({ stored, column }) => ({ action: "redefine", stored, column })));
+  const gone = namesIn(previous).filter((name) => !findColumn(wanted, name));
+  await table.matchColumns(await table.describeExisting(), keepsDropped(connection) ? [] : gone);
+}
+
+function retypingOf(
+  table: TargetTable,
+  stored: StoredColumn,
+  previous: TableDefinition,
+  column: Column,
+): Retyping | undefined {
+  const { connection, wanted } = table;
+  const { dialect } = connection;
+  const type = dialect.columnType(column, wanted);
+  if (stored.type === type) return undefined;
+  const earlier = findColumn(previous, column.name) ?? column;
+  const retyping = { stored, earlier, column };
+  if (!stored.holds || !holds(dialect, stored, column, wanted)) {
+    return changesKind(retyping) ? withConversion(table, retyping) : retyping;
+  }
+  // Only for an index is a column narrowed, and not where it may hold the rows of a shard that is gone.
+  const isIndexed = wanted.indexes.some((index) => findColumn(index, column.name));
+  if (isIndexed && isTooLargeToIndex(table, stored, column) && !keepsDropped(connection))
+    return withConversion(table, retyping);
+  // Bounds show neither a character set, nor a collation, nor the size of a large object.
+  if (dialect.columnType(earlier, previous) === type) return undefined;
+  if (covers(column, stored.holds)) return retyping;
+  if (!stored.looseCollation || earlier.native?.collation === column.native?.collation) return undefined;
+  return { ...retyping, column: { ...column, length: stored.holds.length, native: undefined } };
+}
+
+/** Whether a column has stayed so much larger than the layout asks that the layout's indexes may not suit it. */
+function isTooLargeToIndex(
+  { connection, wanted }: TargetTable,
+  { type, holds }: StoredColumn,
+  column: Column,
+): boolean {
+  if (!isString(holds) || type === connection.dialect.columnType(column, wanted)) return false;
+  return (holds?.length ?? Infinity) > Math.max(isString(column) ? (column.length ?? Infinity) : 0, LONGEST_INDEXED);
+}
+
+/** After a crash the stored column may be halfway, or be converted for a layout that was never recorded. */
+function changesKind({ stored, earlier, column }: Retyping): boolean {
+  return [earlier, stored.holds ?? earlier].some(
+    (old) => old.kind !== column.kind && (isString(old) || isString(column) || old.kind === "boolean"),
+  );
+}
+
+/** Undefined where the database cannot convert the column, and the rows can go on coming as text or bytes. */
+function withConversion({ connection, wanted }: TargetTable, retyping: Retyping): Retyping | undefined {
+  const { dialect, context } = connection;
+  const { stored, column } = retyping;
+  const conversion = dialect.convertColumn(wanted, stored, column);
+  if (conversion) return { ...retyping, conversion };
+  if (stored.holds?.kind === "bytes" || (stored.holds?.kind === "text" && column.kind !== "bytes")) return undefined;
+  const change = `${column.name} of ${qualifiedName(wanted)} from ${stored.type} to ${dialect.columnType(column, wanted)}`;
+  throw new Failure({
+    kind: "stop",
+    message: `${context.connection} cannot convert the column ${change} without changing values.`,
+    remedy: "Take the change back in the source, and resync the shard.",
+  });
+}
+
+/** Whether the database may spell a value otherwise than its shard does, as with more digits after the point. */
+function isRespelled({ stored, earlier }: Retyping): boolean {
+  const isWhole = earlier.kind === "integer" && earlier.native?.type !== "year" && !stored.holds?.scale;
+  return !isWhole && !isString(earlier) && earlier.kind !== "date" && earlier.kind !== "boolean";
+}
+
+/** Those that the layout has given up, and those that must be built again around a change of type. The user's own stay. */
+function indexesInTheWay(table: TargetTable, stored: StoredTable, earlier: TableDefinition, retypings: Retyping[]) {
+  const [before, after] = [earlier, table.wanted].map(({ indexes }) => new Set(indexes.map(indexSignature)));
+  const blocks = (index: StoredTable["indexes"][number]) =>
+    !table.connection.dialect.retypesIndexedColumns && retypings.some(({ column }) => findColumn(index, column.name));
+  return stored.indexes.flatMap((index): TableChange[] => {
+    const [{ name }, signature] = [index, indexSignature(index)];
+    if (index.primary) return blocks(index) ? [{ action: "dropKey", name }] : [];
+    return before.has(signature) && (!after.has(signature) || blocks(index)) ? [{ action: "dropIndex", name }] : [];
+  });
+}
