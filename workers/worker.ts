@@ -39,9 +39,12 @@ const TUNING = {
   stickyQueueScheduleToStartTimeout: "2s",
   maxCachedWorkflows: 100,
   workflowThreadPoolSize: 1,
+  // A freeze inside workflow code counts against this limit, and cutting that code short can abort the process.
+  // The SDK reads the setting, though it does not advertise it.
+  isolateExecutionTimeout: "24h",
   // Work goes to the shared queue, so that it spreads over the workers.
   maxEagerActivityReservationsPerWorkflowTask: 0,
-} satisfies Partial<WorkerOptions>;
+} satisfies Partial<WorkerOptions> & { isolateExecutionTimeout: string };
 
 let isRuntimeInstalled = false;
 

@@ -1,4 +1,5 @@
-import { expect, onTestFinished, test } from "vitest";
+import { Worker } from "@temporalio/worker";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { readDeliveries } from "../../schemas/delivery.ts";
 import { readCommitted } from "../kafka/consumer.ts";
 import { freePort } from "../servers/ports.ts";
@@ -100,4 +101,12 @@ test("each change arrives once, though workers are killed in every phase and one
   expect(messages.filter(({ value }) => value.Action === "RESET")).toHaveLength(3);
   expect(messages.filter(({ value }) => value.KeyChange).length).toBeGreaterThan(50);
   expect(await queryMysql(target.url, `SHOW INDEX FROM ${name}.account WHERE Non_unique = 0`)).toHaveLength(2);
+});
+
+test("Temporal's SDK lets workflow code outlast a freeze of hours", async () => {
+  const { tunnel } = await mysqlPipeline();
+  const create = vi.spyOn(Worker, "create");
+  await tunnel.startWorkerInProcess();
+  const { options } = await create.mock.results[0].value;
+  expect(options.isolateExecutionTimeoutMs).toBeGreaterThan(12 * 3_600_000);
 });
