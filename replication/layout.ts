@@ -97,13 +97,16 @@ function planned(
     ({ definition }) => change !== "settle" || !stored || isSame(definition.key, stored.definition.key),
   );
   let groups = regrouped(earlier, change, changing);
-  if (isSame(groups, earlier)) return change === "copy" ? { record: stored } : {};
-  if (stored && groups.length === 0) return { record: { ...stored, groups, awaitedKeys: {} } };
-
   const names = new Set(targets.map(({ shard }) => shardName(shard)));
   const awaitedKeys = Object.entries(stored?.awaitedKeys ?? {}).filter(
     ([name]) => change === "settle" || !names.has(name),
   );
+  const isUnchanged = isSame(groups, earlier);
+  if (isUnchanged && change !== "copy") return {};
+  if (stored && (isUnchanged || groups.length === 0)) {
+    return { record: { ...stored, groups, awaitedKeys: Object.fromEntries(awaitedKeys) } };
+  }
+
   const { key } = targets[0].definition;
   const awaiting = Object.fromEntries([...awaitedKeys, ...[...names].map((name) => [name, key] as const)]);
   if (isWidening(change)) groups = rekeyed(groups, key, awaiting) ?? groups;

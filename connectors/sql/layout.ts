@@ -70,13 +70,13 @@ function retypingOf(
   if (!stored.holds || !holds(dialect, stored, column, wanted)) {
     return changesKind(retyping) ? withConversion(table, retyping) : retyping;
   }
-  // Only for an index is a column narrowed, and not where it may hold the rows of a shard that is gone.
+  // A source's own type may refuse the rows of a shard that is gone, or an ENUM's error value.
+  const mayRefuse = isString(column) && (keepsDropped(connection) || column.native?.labels !== undefined);
   const isIndexed = wanted.indexes.some((index) => findColumn(index, column.name));
-  if (isIndexed && isTooLargeToIndex(table, stored, column) && !keepsDropped(connection))
-    return withConversion(table, retyping);
+  if (isIndexed && !mayRefuse && isTooLargeToIndex(table, stored, column)) return withConversion(table, retyping);
   // Bounds show neither a character set, nor a collation, nor the size of a large object.
   if (dialect.columnType(earlier, previous) === type) return undefined;
-  if (covers(column, stored.holds)) return retyping;
+  if (covers(column, stored.holds) && !(mayRefuse && column.native)) return retyping;
   if (!stored.looseCollation || earlier.native?.collation === column.native?.collation) return undefined;
   return { ...retyping, column: { ...column, length: stored.holds.length, native: undefined } };
 }

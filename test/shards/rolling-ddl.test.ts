@@ -3,7 +3,18 @@ import { queryMysql } from "../support/mysql.ts";
 import { type Sharded, shardedPipeline } from "./setup.ts";
 
 // The tests run at once in one pipeline, so each conflict also shows that the other tables go on.
-const TABLES = ["added", "renamed", "widened", "retyped", "binary_name", "text_key", "rekeyed", "split", "unapproved"];
+const TABLES = [
+  "added",
+  "renamed",
+  "widened",
+  "retyped",
+  "binary_name",
+  "text_key",
+  "undone",
+  "rekeyed",
+  "split",
+  "unapproved",
+];
 /** Kafka does not send earlier rows again after an ALTER. */
 const STORES = ["ods", "pg", "lake"];
 
@@ -132,6 +143,28 @@ describe.concurrent("while an ALTER rolls across the shards", () => {
       { id: "1", at: "1767", cdc_shard: west },
     ];
     await crm.expectRows("joined", rows, STORES);
+  });
+
+  test("a conflict that is taken back ends with a resync, and leaves no trace", async () => {
+    const keyed = (key: string) => `ALTER TABLE undone DROP PRIMARY KEY, ADD PRIMARY KEY (${key})`;
+    const conflicts = [
+      ["held", "ALTER TABLE undone MODIFY code CHAR(4)", "ALTER TABLE undone MODIFY code INT NOT NULL"],
+      ["failed", keyed("name"), keyed("id")],
+    ];
+    for (const [index, [phase, change, undo]] of conflicts.entries()) {
+      await crm.on(0, `${change}; INSERT INTO undone VALUES (${index + 2}, '${index}', 8)`);
+      await crm.untilPhase("undone", phase);
+      await crm.on(0, undo);
+      await signal("resync", "undone");
+      await expectMerged("undone");
+      await crm.untilPhase("undone", "streaming");
+    }
+    await crm.on(1, keyed("name"));
+    await crm.untilPhase("undone", "failed");
+    await crm.on(1, keyed("id"));
+    await signal("resync", "undone");
+    await crm.untilPhase("undone", "streaming");
+    expect(await createdAs("undone")).toMatch(/`code` int.*PRIMARY KEY \(`cdc_shard`,`id`\)/s);
   });
 
   test("a new key waits for the last shard", async () => {

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { describe, expect, test } from "vitest";
-import { insert, remove } from "../../connectors/conformance/batch-builder.ts";
-import { ENGINES, MODELLED_ENGINES } from "./harness.ts";
+import { ID_COLUMN, insert, remove } from "../../connectors/conformance/batch-builder.ts";
+import { ENGINES, MODELLED_ENGINES, sqlTrial } from "./harness.ts";
 import { openShardPair } from "./shard-pair.ts";
 
 /** A type, and two values that a careless conversion would change or take for one. */
@@ -198,6 +198,15 @@ describe.each(ENGINES)("shards that disagree on a type, in %s", (engine) => {
     await expectEqual();
   });
 
+  test("an ENUM whose labels were reordered keeps its error value", async () => {
+    const sql =
+      "CREATE TABLE @ (id INT PRIMARY KEY, size ENUM('s', 'm')); INSERT IGNORE INTO @ VALUES (1, 'x'), (2, 'm')";
+    const { east, west, expectEqual } = await openShardPair(engine, sql);
+    await east.on("SET sql_mode = ''");
+    for (const shard of [east, west]) await shard.alter("MODIFY size ENUM('m', 's')");
+    await expectEqual();
+  });
+
   test("one approval lasts for the whole conflict, also in a layout that lists no text columns", async () => {
     const { east, west, trial, layOut, expectEqual, typeOf } = await openShardPair(engine, CODES);
     const retyped = (shard, type) => {
@@ -256,3 +265,23 @@ test.each(MODELLED_ENGINES)("%s: a conversion that could change values is refuse
   await west.change("UPDATE @ SET ratio = 0.5");
   await west.expectEqual();
 });
+
+test.each([...ENGINES, ...MODELLED_ENGINES])(
+  "%s: a shard's booleans go on into a column that became a number",
+  async (engine) => {
+    const { trial } = await sqlTrial(engine);
+    const flagged = (type) =>
+      trial.target("merged", { engine: "sqlserver", columns: [ID_COLUMN, { name: "flag", nullable: true, ...type }] });
+    const shard = { ...flagged({ kind: "boolean" }), merged: true };
+    const { definition } = flagged({ kind: "decimal", precision: 20, scale: 0 });
+    const writer = await trial.writer();
+    await trial.step(writer, { action: "LAYOUT", definition: shard.definition });
+    await trial.deliver(writer, [insert(shard, ["1", "1"])]);
+    await trial.step(writer, { action: "LAYOUT", definition, previous: shard.definition });
+    await trial.deliver(writer, [insert(shard, ["2", "0"])]);
+    await trial.expectRows(shard, [
+      ["1", "1"],
+      ["2", "0"],
+    ]);
+  },
+);

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Value } from "../../../schemas/cells.ts";
 import type { Column, TableDefinition } from "../../../schemas/table.ts";
 import { namesIn } from "../../sql/compatibility.ts";
-import type { TableChange } from "../../sql/dialect.ts";
+import type { StoredColumn, TableChange } from "../../sql/dialect.ts";
 import { digest, isNullable } from "../../sql/tables.ts";
 import { quoteName, quoteTable } from "../connection.ts";
 import { columnType, literal, quoteText } from "./types.ts";
@@ -35,6 +35,12 @@ export function createTable(table: TableDefinition): string[] {
 /** Columns stay in the order in which they were added. */
 export const alterTable = (table: TableDefinition, changes: TableChange[]): string[] =>
   changes.flatMap((change) => statementsFor(table, change));
+
+/** Oracle changes the type of no column that has values. A boolean is a NUMBER already. */
+export function convertColumn(table: TableDefinition, stored: StoredColumn, column: Column): string[] | undefined {
+  const staysNumber = [stored.type, columnType(column, table)].every((type) => type.startsWith("NUMBER"));
+  return staysNumber ? statementsFor(table, { action: "redefine", stored, column }) : undefined;
+}
 
 function statementsFor(table: TableDefinition, change: TableChange): string[] {
   const alter = `ALTER TABLE ${quoteTable(table)}`;

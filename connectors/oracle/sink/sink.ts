@@ -7,7 +7,7 @@ import { keptAsText, namesLongerThan, namesOf, notRunOnRealServer, unfitName } f
 import { SqlSink } from "../../sql/sink.ts";
 import { Database, quoteName, quoteTable } from "../connection.ts";
 import { errorCodes } from "../errors.ts";
-import { alterTable, createTable } from "./ddl.ts";
+import { alterTable, convertColumn, createTable } from "./ddl.ts";
 import { SinkSession } from "./session.ts";
 import { columnType, isKeptAsText, literal, unfitTest } from "./types.ts";
 
@@ -45,8 +45,7 @@ export function oracleSink(settings: OracleSettings, context: ConnectorContext):
     ],
     createTable,
     alterTable,
-    // Oracle changes the kind of an empty column only.
-    convertColumn: () => undefined,
+    convertColumn,
     renameTables: (renames) =>
       renames.map(({ from, to }) => `ALTER TABLE ${quoteTable(from)} RENAME TO ${quoteName(to.table)}`),
     explain(error) {
