@@ -100,7 +100,8 @@ test("a pipeline goes on from its checkpoints on an empty Temporal, and across c
   );
   await eventually(async () => expect(await next.tableStatus(name, `${name}.item`)).toMatchObject({ phase: "paused" }));
   await onSource("DELETE FROM item WHERE id = 2");
-  await next.signal(name, "resume");
+  // Through the table too, or it could overtake a pause that is still on its way.
+  await next.signal(`${name}/${name}.item`, "resume");
   await next.wait(name);
   expect(await ids()).toEqual([3, 99]);
 });

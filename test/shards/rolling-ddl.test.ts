@@ -86,6 +86,7 @@ describe.concurrent("while an ALTER rolls across the shards", () => {
     await signal("approve", "retyped");
     await crm.on(1, "INSERT INTO retyped VALUES (2, 'int', 8)");
     await expectMerged("retyped");
+    await crm.untilPhase("retyped", "streaming");
     const { code, stdout, stderr } = await crm.tunnel.run("verify", crm.name, `${crm.name}.retyped`);
     expect(code, stdout + stderr).toBe(0);
 
