@@ -1,4 +1,11 @@
-import type { Column, Index, TableDefinition } from "../schemas/table.ts";
+import {
+  BYTES_A_CHARACTER,
+  type Column,
+  findColumn,
+  type Index,
+  isString,
+  type TableDefinition,
+} from "../schemas/table.ts";
 
 /** Shards of one table that cannot share its columns as they are. */
 export type Conflict = { column: string } | { key: true };
@@ -36,7 +43,7 @@ export function commonDefinition(
     if (versions.length === 0) continue;
     const nullable = versions.length < definitions.length || versions.some((column) => column.nullable);
     const widest = versions.reduce<Column | undefined>((sofar, column) => sofar && wider(sofar, column), versions[0]);
-    const text = current?.textColumns.includes(name) ? columnNamed(current.definition.columns, name) : undefined;
+    const text = current?.textColumns.includes(name) ? findColumn(current.definition, name) : undefined;
     if (!widest && !text && !mayBecomeText(name)) return { column: name };
     // MySQL's parser of JSON can miss a number's last digit.
     const staysText = text && (keepsRows || widest?.kind === "json");
@@ -48,8 +55,6 @@ export function commonDefinition(
   return { definition: { ...first, columns, indexes, foreignKeys: [] }, textColumns };
 }
 
-const columnNamed = (columns: Column[], name: string) => columns.find((column) => column.name === name);
-
 const typeOf = (column?: Column): string => JSON.stringify({ ...column, comment: undefined, nullable: undefined });
 
 /** An index comes with the last shard, and goes with the last, unless a column gets a type that it may not suit. */
@@ -58,7 +63,7 @@ function commonIndexes(definitions: TableDefinition[], columns: Column[], curren
     table.indexes.some((other) => indexShape(other) === indexShape(index));
   const indexes = definitions[0].indexes.filter((index) => definitions.every(has(index)));
   const isAsBefore = ({ name }: { name: string }) =>
-    typeOf(columnNamed(columns, name)) === typeOf(columnNamed(current?.columns ?? [], name));
+    typeOf(findColumn({ columns }, name)) === typeOf(current && findColumn(current, name));
   const remaining = current?.indexes.filter(
     (index) => !has(index)({ indexes }) && definitions.some(has(index)) && index.columns.every(isAsBefore),
   );
@@ -71,7 +76,6 @@ export const indexShape = ({ kind, columns }: Index): string => JSON.stringify([
 /** No integer, double or time is spelled with more characters. */
 const LONGEST_SPELLING = 40;
 const LONGEST_DECIMAL = 255;
-const BYTES_A_CHARACTER = 4;
 
 /** With a length wherever the versions have one, so that the column can stay in a key or an index. */
 function asText(versions: Column[]): Column {
@@ -85,7 +89,7 @@ function asText(versions: Column[]): Column {
 }
 
 function spelledLength({ kind, length = Infinity, precision, scale = 0 }: Column): number {
-  if (kind === "text" || kind === "bytes" || kind === "json") return length;
+  if (isString({ kind }) || kind === "json") return length;
   if (kind !== "decimal") return LONGEST_SPELLING;
   return precision === undefined ? LONGEST_DECIMAL : Math.max(LONGEST_SPELLING, precision + Math.abs(scale) + 3);
 }

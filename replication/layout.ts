@@ -3,7 +3,7 @@ import { Failure } from "../schemas/failure.ts";
 import { groupBy } from "../schemas/group-by.ts";
 import { decodeLayout, encodeRecord, type LayoutRecord, recordKeys } from "../schemas/ledger.ts";
 import type { Sink, Target } from "../schemas/sink.ts";
-import { qualifiedName, shardName, type TableDefinition } from "../schemas/table.ts";
+import { isString, qualifiedName, shardName, type TableDefinition } from "../schemas/table.ts";
 import { commonDefinition, type Conflict, indexShape } from "./common-columns.ts";
 import type { Route } from "./route.ts";
 import { borrowWriter } from "./writers.ts";
@@ -128,7 +128,7 @@ const isWidening = (change: LayoutChange): boolean => change === "widen" || chan
 const textColumnsOf = ({ textColumns, definition }: LayoutRecord): string[] =>
   textColumns ??
   definition.columns
-    .filter(({ kind, length, native }) => (kind === "text" || kind === "bytes") && length === undefined && !native)
+    .filter((column) => isString(column) && column.length === undefined && !column.native)
     .map(({ name }) => name);
 
 const isSame = (first: unknown, second: unknown): boolean => JSON.stringify(first) === JSON.stringify(second);

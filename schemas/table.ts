@@ -118,6 +118,14 @@ export const shardName = (shard: Shard): string => `${shard.source}/${qualifiedN
 
 export const shardOf = (source: string, { schema, table }: TableName): Shard => ({ source, schema, table });
 
+export const findColumn = <Named extends { name: string }>(table: { columns: Named[] }, name: string) =>
+  table.columns.find((column) => column.name === name);
+
+export const isString = (column?: Pick<Column, "kind">): boolean => column?.kind === "text" || column?.kind === "bytes";
+
+/** The most that UTF-8 takes. */
+export const BYTES_A_CHARACTER = 4;
+
 export const keyIndexes = ({ columns, key }: TableDefinition): number[] =>
   key.map((name) => columns.findIndex((column) => column.name === name));
 

@@ -1,7 +1,7 @@
 import type { Value } from "../../schemas/cells.ts";
 import type { ShardStep } from "../../schemas/sink.ts";
-import type { Column, TableDefinition } from "../../schemas/table.ts";
-import { findColumn, hasKey, holds, namesIn, sameNames } from "./compatibility.ts";
+import { type Column, findColumn, type TableDefinition } from "../../schemas/table.ts";
+import { hasKey, holds, namesIn, sameNames } from "./compatibility.ts";
 import { asHeldIn, convertedNames } from "./converted-columns.ts";
 import { type Connection, keepsDropped } from "./database.ts";
 import type { StoredTable, TableChange } from "./dialect.ts";
@@ -189,7 +189,9 @@ function obsoleteIndexes(stored: StoredTable, previous: TableDefinition, wanted:
 /** SQL cannot bring values along in a column that has another kind than the shard's. */
 function requireConvertedUnchanged({ dialect }: Connection, step: AlterStep, stored: StoredTable): void {
   const { target, previous, origins } = step;
-  const converted = [previous, target.definition].flatMap((own) => convertedNames(own, asHeldIn(dialect, own, stored)));
+  const converted = [previous, target.definition].flatMap((definition) =>
+    convertedNames(definition, asHeldIn(dialect, { ...target, definition }, stored)),
+  );
   target.definition.columns.forEach(({ name, scale }, index) => {
     const origin = origins[index];
     const from = "from" in origin ? origin.from : name;

@@ -1,7 +1,6 @@
 import type { Problem } from "../../schemas/failure.ts";
 import type { Target } from "../../schemas/sink.ts";
-import { qualifiedName } from "../../schemas/table.ts";
-import { findColumn } from "./compatibility.ts";
+import { findColumn, qualifiedName } from "../../schemas/table.ts";
 import { CONSENT_REMEDY, othersRows, shardHasRows } from "./copy-steps.ts";
 import type { Connection } from "./database.ts";
 import { RECORDS_TABLE } from "./records.ts";

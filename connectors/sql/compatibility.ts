@@ -1,10 +1,7 @@
-import type { Column, TableDefinition } from "../../schemas/table.ts";
+import { type Column, findColumn, type TableDefinition } from "../../schemas/table.ts";
 import type { Dialect, StoredColumn, StoredTable } from "./dialect.ts";
 
 type Bounds = NonNullable<StoredColumn["holds"]>;
-
-export const findColumn = <Named extends { name: string }>(table: { columns: Named[] }, name: string) =>
-  table.columns.find((column) => column.name === name);
 
 /** Whether every value of the column is stored unchanged. */
 export function holds(dialect: Dialect, stored: StoredColumn, column: Column, table: TableDefinition): boolean {

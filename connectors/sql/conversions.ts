@@ -37,7 +37,7 @@ export async function noteFreshRows(connection: Connection, target: LinkedTable)
   const conversion = await state.get("conversion", tableId(definition));
   const stored = conversion && (await session.describe(definition));
   if (!stored) return;
-  const tokens = tokensOf(conversion, convertedNames(definition, asHeldIn(dialect, definition, stored)));
+  const tokens = tokensOf(conversion, convertedNames(definition, asHeldIn(dialect, target, stored)));
   await state.set("fresh", targetDigest(target), { tokens });
 }
 
@@ -70,7 +70,7 @@ export class Conversions {
     if (!target.merged) return definition;
     const { conversion, stored } = await this.sighting(connection, definition);
     if (!stored) return definition;
-    const held = asHeldIn(connection.dialect, definition, stored);
+    const held = asHeldIn(connection.dialect, target, stored);
     const compared = convertedNames(definition, held).filter((name) => comparedNames(definition).includes(name));
     const needed = tokensOf(conversion, compared);
     const fresh = needed.length > 0 ? await new State(connection).get("fresh", targetDigest(target)) : undefined;

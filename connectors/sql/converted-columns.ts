@@ -4,17 +4,19 @@
  */
 import { Cells } from "../../schemas/cells.ts";
 import type { Target } from "../../schemas/sink.ts";
-import type { Column, TableDefinition } from "../../schemas/table.ts";
-import { findColumn } from "./compatibility.ts";
+import { type Column, findColumn, isString, type TableDefinition } from "../../schemas/table.ts";
 import type { Connection } from "./database.ts";
 import type { Dialect, StoredTable } from "./dialect.ts";
 import { respell } from "./spelling.ts";
 import { named, shadowOf } from "./tables.ts";
 
-export const isString = (column?: Pick<Column, "kind">): boolean => column?.kind === "text" || column?.kind === "bytes";
-
-/** The shard's columns as the merged table, or its shadow, takes them. Those that it takes as they are stay the same objects. */
-export function asHeldIn(dialect: Dialect, definition: TableDefinition, stored: StoredTable): TableDefinition {
+/** The shard's columns as its table, or a shadow, takes them. Those that it takes as they are stay the same objects. */
+export function asHeldIn(
+  dialect: Dialect,
+  { definition, merged }: Pick<Target, "definition" | "merged">,
+  stored: StoredTable,
+): TableDefinition {
+  if (!merged) return definition;
   const columns = definition.columns.map((column): Column => {
     const { name, nullable, kind } = column;
     const { holds, type } = findColumn(stored, name) ?? {};
@@ -27,9 +29,9 @@ export function asHeldIn(dialect: Dialect, definition: TableDefinition, stored: 
 
 /** The shadow that a copy of the shard is filling, with the columns as that takes them. */
 export async function findShadow({ dialect, session }: Connection, target: Omit<Target, "phase">) {
-  const shadow = named(target.definition, shadowOf(target));
+  const shadow = shadowOf(target);
   const stored = await session.describe(shadow);
-  return stored && (target.merged ? asHeldIn(dialect, shadow, stored) : shadow);
+  return stored && named(asHeldIn(dialect, target, stored), shadow);
 }
 
 export const convertedNames = (own: TableDefinition, held: TableDefinition): string[] =>

@@ -1,6 +1,6 @@
 import type { Target } from "../../schemas/sink.ts";
-import { qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
-import { findColumn, namesIn, uniqueBesideKey } from "./compatibility.ts";
+import { findColumn, qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
+import { namesIn, uniqueBesideKey } from "./compatibility.ts";
 import { asHeldIn, findShadow, haveSameKinds } from "./converted-columns.ts";
 import { alterTable, type Connection, createTable, dropTableIfExists, executeAll, keepsDropped } from "./database.ts";
 import type { StoredTable } from "./dialect.ts";
@@ -45,7 +45,7 @@ export async function reset(connection: Connection, target: Target, first: boole
   }
   if (direct) return;
   table.requirePossible();
-  const held = target.merged ? asHeldIn(connection.dialect, target.definition, stored) : target.definition;
+  const held = asHeldIn(connection.dialect, target, stored);
   const shadow = named(tableFor(connection, held, target.merged), shadowOf(target));
   await createTable(connection, shadow);
   await table.addIndexes(withCascadeIndexes(shadow));
@@ -111,7 +111,7 @@ async function pour(table: TargetTable, target: Target, stored: StoredTable, sha
   await session.execute(`DELETE FROM ${dialect.quoteTable(wanted)} WHERE ${shardCondition(dialect, target)}`);
   // The DELETE holds off any further conversion.
   if (target.merged) {
-    const held = asHeldIn(dialect, target.definition, await table.describeExisting());
+    const held = asHeldIn(dialect, target, await table.describeExisting());
     if (!haveSameKinds(held, (await findShadow(connection, target))!)) {
       throw needsCopy(target, "a column was converted while the shard was being copied");
     }

@@ -1,10 +1,9 @@
 /** Gives a merged table the columns and indexes that hold the rows of all its shards. */
 import { Failure } from "../../schemas/failure.ts";
 import type { LayoutStep } from "../../schemas/sink.ts";
-import { type Column, qualifiedName, type TableDefinition } from "../../schemas/table.ts";
-import { covers, findColumn, holds, namesIn } from "./compatibility.ts";
+import { type Column, findColumn, isString, qualifiedName, type TableDefinition } from "../../schemas/table.ts";
+import { covers, holds, namesIn } from "./compatibility.ts";
 import { beginConversion, finishConversion } from "./conversions.ts";
-import { isString } from "./converted-columns.ts";
 import { type Connection, executeAll, keepsDropped } from "./database.ts";
 import type { StoredColumn, StoredTable, TableChange } from "./dialect.ts";
 import { indexSignature, LONGEST_INDEXED, tableFor } from "./tables.ts";
@@ -49,10 +48,11 @@ async function follow(table: TargetTable, found: StoredTable, previous: TableDef
   if (converted.length > 0) await beginConversion(connection, wanted, respelled);
   if (await table.isGenerated()) await table.alter(indexesInTheWay(table, found, previous, retypings));
   for (const { conversion = [] } of converted) await executeAll(connection, conversion);
-  const grown = retypings.filter(({ conversion }) => !conversion);
-  await table.alter(grown.map(({ stored, column }) => ({ action: "redefine", stored, column })));
+  const grown = retypings
+    .filter(({ conversion }) => !conversion)
+    .map(({ stored, column }): TableChange => ({ action: "redefine", stored, column }));
   const gone = namesIn(previous).filter((name) => !findColumn(wanted, name));
-  await table.matchColumns(await table.describeExisting(), keepsDropped(connection) ? [] : gone);
+  await table.matchColumns(await table.describeExisting(), keepsDropped(connection) ? [] : gone, grown);
 }
 
 function retypingOf(

@@ -87,7 +87,7 @@ export class SqlSink implements Sink {
     try {
       const stored = await session.describe(definition);
       if (!stored) return;
-      const held = target.merged ? asHeldIn(dialect, definition, stored) : definition;
+      const held = asHeldIn(dialect, target, stored);
       for await (const read of session.read(held, shardCondition(dialect, target))) {
         const cells = inOwnSpelling(read, definition.columns, held.columns);
         const batch = new ChangeBatch<Target>(cells);

@@ -2,7 +2,9 @@ import { createHash } from "node:crypto";
 import type { Target } from "../../schemas/sink.ts";
 import {
   type Column,
+  findColumn,
   type Index,
+  isString,
   qualifiedName,
   shardName,
   type TableDefinition,
@@ -62,7 +64,7 @@ export function tableFor(
   const keyed = definition.key.length > 0;
   const lookup = (keyed ? definition.key : [SHARD_COLUMN.name]).map((name) => ({
     name,
-    prefix: columns.find((column) => column.name === name)?.native?.keyPrefix,
+    prefix: findColumn({ columns }, name)?.native?.keyPrefix,
   }));
   return {
     ...definition,
@@ -83,7 +85,7 @@ function indexFor(dialect: Dialect, definition: TableDefinition, index: Index, m
   if (definition.engine === dialect.engine)
     return merged && !isMergeable(definition, index) ? [] : [{ ...index, kind }];
   const isLarge = ({ kind, length }: Column) =>
-    kind === "json" || ((kind === "text" || kind === "bytes") && (length ?? Infinity) > LONGEST_INDEXED);
+    kind === "json" || (isString({ kind }) && (length ?? Infinity) > LONGEST_INDEXED);
   const covers = ({ name }: Column) => index.columns.some((part) => part.name === name);
   if (ofShape || definition.columns.some((column) => covers(column) && isLarge(column))) return [];
   return [{ ...index, kind, columns: index.columns.map(({ name, descending }) => ({ name, descending })) }];
@@ -92,7 +94,7 @@ function indexFor(dialect: Dialect, definition: TableDefinition, index: Index, m
 /** Where shards disagree on a type, the column has none of theirs, and may be too long for their index. */
 function isMergeable({ columns }: TableDefinition, index: Index): boolean {
   const common = columns
-    .filter(({ native, kind }) => !native && (kind === "text" || kind === "bytes"))
+    .filter((column) => !column.native && isString(column))
     .flatMap(({ name, kind, length }) =>
       index.columns.filter((part) => part.name === name).map(({ prefix }) => ({ kind, length: prefix ?? length })),
     );

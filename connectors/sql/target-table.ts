@@ -1,5 +1,5 @@
-import { qualifiedName, type TableDefinition } from "../../schemas/table.ts";
-import { findColumn, hasKey, holds, mismatches, namesIn } from "./compatibility.ts";
+import { findColumn, qualifiedName, type TableDefinition } from "../../schemas/table.ts";
+import { hasKey, holds, mismatches, namesIn } from "./compatibility.ts";
 import { alterTable, type Connection, createTable } from "./database.ts";
 import type { StoredTable, TableChange } from "./dialect.ts";
 import { type Subject, tableFailure } from "./failures.ts";
@@ -92,7 +92,7 @@ export class TargetTable {
   }
 
   /** As `widen`, but no column gets another type except by `retypings`. */
-  async matchColumns(stored: StoredTable, unwanted: string[], retypings: TableChange[] = []): Promise<void> {
+  async matchColumns(stored: StoredTable, unwanted: string[], retypings: TableChange[]): Promise<void> {
     const { wanted } = this;
     const changes = [...retypings];
     for (const column of wanted.columns.filter(({ name }) => !findColumn(stored, name))) {

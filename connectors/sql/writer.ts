@@ -131,8 +131,8 @@ export class SqlWriter implements SinkWriter {
     } catch (error) {
       // To a superseded writer, the end of its session looks like any lost connection. To one that a conversion
       // overtook, the table looks broken.
-      const mayBeFenced = !this.closed && !(error instanceof Failure && error.kind === "superseded");
-      const cause = mayBeFenced ? await this.ask((other) => this.hiddenCause(other)).catch(() => undefined) : undefined;
+      const mayMislead = !this.closed && !(error instanceof Failure && error.kind === "superseded");
+      const cause = mayMislead ? await this.ask((other) => this.hiddenCause(other)).catch(() => undefined) : undefined;
       throw cause ?? failureOf(this.database, error);
     }
   }

@@ -1,5 +1,11 @@
 import type { Value } from "../../../schemas/cells.ts";
-import type { Column, Index, TableDefinition } from "../../../schemas/table.ts";
+import {
+  BYTES_A_CHARACTER,
+  type Column,
+  findColumn,
+  type Index,
+  type TableDefinition,
+} from "../../../schemas/table.ts";
 import type { StoredColumn, TableChange } from "../../sql/dialect.ts";
 import { quoteName, quoteTable } from "../connection.ts";
 import { columnType, EXACT_TEXT, nativeOf, quoteText } from "./types.ts";
@@ -39,11 +45,7 @@ const indexParts = (columns: Index["columns"]): string =>
     .join(", ");
 
 function keyClause({ key, columns, engine }: TableDefinition): string {
-  const prefixOf = (name: string) =>
-    nativeOf(
-      columns.find((column) => column.name === name)!,
-      engine,
-    )?.keyPrefix;
+  const prefixOf = (name: string) => nativeOf(findColumn({ columns }, name)!, engine)?.keyPrefix;
   return `PRIMARY KEY (${indexParts(key.map((name) => ({ name, prefix: prefixOf(name) })))})`;
 }
 
@@ -88,7 +90,8 @@ function typesBetween(from: string, to: string, { kind, length }: Column): strin
   const isToBytes = kind === "bytes";
   const text = isToBytes ? from : /^\w*(binary|blob)/.test(from) ? to : "";
   if (!/ CHARACTER SET (?!utf8mb4)/.test(text)) return [];
-  const type = length === undefined ? "longtext" : `varchar(${isToBytes ? Math.ceil(length / 4) : length})`;
+  const type =
+    length === undefined ? "longtext" : `varchar(${isToBytes ? Math.ceil(length / BYTES_A_CHARACTER) : length})`;
   return [`${type} ${EXACT_TEXT}`];
 }
 

@@ -2,7 +2,7 @@ import type { MysqlSettings } from "../../../schemas/config/mysql.ts";
 import type { ConnectorContext } from "../../../schemas/connector.ts";
 import type { Problem } from "../../../schemas/failure.ts";
 import type { Sink } from "../../../schemas/sink.ts";
-import { qualifiedName, type TableDefinition } from "../../../schemas/table.ts";
+import { BYTES_A_CHARACTER, isString, qualifiedName, type TableDefinition } from "../../../schemas/table.ts";
 import type { Dialect } from "../../sql/dialect.ts";
 import { SqlSink } from "../../sql/sink.ts";
 import { connectionOptions, quoteName, quoteTable } from "../connection.ts";
@@ -50,8 +50,8 @@ function problems(table: TableDefinition): Problem[] {
   }
   const mapped = columns.filter((column) => !nativeOf(column, engine));
   const keyBytes = mapped
-    .filter(({ name, kind }) => key.includes(name) && (kind === "text" || kind === "bytes"))
-    .reduce((sum, { kind, length = Infinity }) => sum + length * (kind === "text" ? 4 : 1), 0);
+    .filter(({ name, kind }) => key.includes(name) && isString({ kind }))
+    .reduce((sum, { kind, length = Infinity }) => sum + length * (kind === "text" ? BYTES_A_CHARACTER : 1), 0);
   if (keyBytes > LONGEST_KEY_BYTES) {
     const message = `${where}: its key can be longer than MySQL's ${LONGEST_KEY_BYTES} bytes.`;
     found.push({ severity: "error", message, remedy: "Declare a shorter key column in a transform." });

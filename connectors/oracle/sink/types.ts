@@ -1,6 +1,6 @@
 import type { Value } from "../../../schemas/cells.ts";
 import type { UnfitTest } from "../../../schemas/sink.ts";
-import type { Column, Engine, TableDefinition } from "../../../schemas/table.ts";
+import { BYTES_A_CHARACTER, type Column, type Engine, type TableDefinition } from "../../../schemas/table.ts";
 import type { StoredColumn } from "../../sql/dialect.ts";
 import { unfitDate } from "../../sql/unfit.ts";
 import { baseType, type CatalogType, columnOf } from "../columns.ts";
@@ -10,7 +10,6 @@ const MOST_DIGITS = 38;
 const MOST_SECOND_DIGITS = 9;
 /** In bytes, whatever the unit of the declaration. */
 const LONGEST = { VARCHAR2: 4000, RAW: 2000 };
-const BYTES_A_CHARACTER = 4;
 /** Of an Oracle source, the types that stay as they are. A CHAR becomes a VARCHAR2 that holds its padding. */
 const KEPT = /^(NUMBER|FLOAT|DATE|TIMESTAMP\(\d\)( WITH TIME ZONE)?$)/;
 
