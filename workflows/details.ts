@@ -21,7 +21,7 @@ export function drawDetails(): void {
 
 /** Text that renders as itself: no name or message can become a link, an image, HTML or another cell. */
 export const markdownText = (text: string): string =>
-  text.replace(/[\s\p{Cc}]+/gu, " ").replace(/[\\`*_[\]<>|&!#~@]|:(?=\/\/)|(?<=www)\./gi, "\\$&");
+  text.replace(/(?:[^\S\u00a0]|\p{Cc})+/gu, " ").replace(/[\\`*_[\]<>|&!#~@]|:(?=\/\/)|(?<=www)\./gi, "\\$&");
 
 type ShownError = Pick<Problem, "message" | "remedy"> & Pick<FailureReport, "source">;
 

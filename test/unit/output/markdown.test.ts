@@ -8,6 +8,7 @@ test.each([
   ["<b>&amp;", "\\<b\\>\\&amp;"],
   ["https://a.example WWW.b.example c@d.example", "https\\://a.example WWW\\.b.example c\\@d.example"],
   ["a\r\n\n# b\0", "a \\# b "],
+  ["2.6\u00a0s", "2.6\u00a0s"],
   ["a\\|b", "a\\\\\\|b"],
 ])("%j is written %j", (text, expected) => {
   expect(markdownText(text)).toBe(expected);
