@@ -89,7 +89,11 @@ function commandsReference(): string {
   const argumentText = (argument: Argument) =>
     argument.required ? argument.name().toUpperCase() : `[${argument.name().toUpperCase()}]`;
   const flagsText = ({ flags }: Option) => flags.replace(/<(.*)>/, (_, name: string) => name.toUpperCase());
+  const described = new Set<string>();
   function optionText(option: Option): string {
+    const key = option.flags + option.description;
+    if (described.has(key)) return `${code(flagsText(option))}: as above`;
+    described.add(key);
     const choices = option.argChoices ? `: ${option.argChoices.join(", ")}` : "";
     const fallback = option.defaultValue === undefined ? "" : ` (default: ${option.defaultValue})`;
     return `${code(flagsText(option))}${option.mandatory ? " (required)" : ""}: ${option.description}${choices}${fallback}`;

@@ -12,6 +12,7 @@ const PAGES = [
   "README.md",
   "README.zh-CN.md",
   "CONTRIBUTING.md",
+  "CHANGELOG.md",
   ...readdirSync(join(ROOT, "docs")).map((name) => `docs/${name}`),
 ].filter((name) => name.endsWith(".md"));
 const read = (page: string) => readFileSync(join(ROOT, page), "utf8");
@@ -78,6 +79,14 @@ test("every example of a command parses, and every mention names a command and o
     const known = command && [name, ...[...command.options, ...program.options].map(({ long }) => long)];
     for (const word of [name, ...words.filter((each) => each.startsWith("--"))])
       expect.soft(known ?? [], `${page}: ${text}`).toContain(word);
+  }
+});
+
+test("every table has a line under its head, and as many cells in each row", () => {
+  for (const { page, text } of matches(/((?:^\|.*\n)+)/gm)) {
+    const rows = text.trimEnd().split("\n");
+    expect.soft(rows[1], `${page}: ${rows[0]}`).toMatch(/^[-| :]+$/);
+    expect.soft(new Set(rows.map((row) => row.split(/(?<!\\)\|/).length)).size, `${page}: ${rows[0]}`).toBe(1);
   }
 });
 
