@@ -7,7 +7,7 @@ export type Row = Record<string, Value>;
 /** A number, a bigint or a boolean is spelled for its column. */
 export type OutputRow = Record<string, Value | number | bigint | boolean>;
 
-/** Nullable unless it is in the key or says otherwise. */
+/** Nullable unless it is in the key or says otherwise. `scale` is 0 by default for a time, and beside a `precision`. */
 export type NewColumn = Omit<Column, "nullable" | "native"> & { nullable?: boolean };
 
 /** Plain data, so that a change to it can be told from a change to the code: only the first copies the table again. */

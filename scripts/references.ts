@@ -19,7 +19,10 @@ const formsOf = (schema: Schema): Schema[] => (schema.anyOf ?? schema.oneOf)?.fl
 const mappingOf = (schema: Schema) => formsOf(schema).find(({ properties }) => properties)!;
 const settingsOf = ({ properties = {} }: Schema) => Object.entries(properties as Record<string, Schema>);
 
-const spanOf = (names: string[]) => (names.length > 10 ? `${names[0]} to ${names.at(-1)}` : names.join(", "));
+/** Two types have a setting in common if this is the same. */
+const identityOf = ([name, setting]: [string, Schema]) => JSON.stringify([name, setting.description, setting.default]);
+
+const WAREHOUSES = "Warehouses";
 
 /** Where the setting takes one of several mappings, this has the settings of them all. */
 function describedMapping(setting: Schema): Schema | undefined {
@@ -63,22 +66,33 @@ function settingsReference(): string {
     const rows: string[] = [];
     const shared = new Map<string, string[]>();
     for (const entry of settingsOf(mapping).filter(([name]) => name !== "type")) {
-      const key = `${entry[0]}: ${entry[1].description} ${JSON.stringify(entry[1].default)}`;
+      const key = identityOf(entry);
       const first = firstSections.get(key);
       if (first) shared.set(first, [...(shared.get(first) ?? []), code(entry[0])]);
       else rows.push(...rowsOf(mapping, entry));
       firstSections.set(key, first ?? title);
     }
-    const references = [...shared].map(([first, names]) => `As for [${first}](#${first}): ${spanOf(names)}.`);
+    const references = [...shared].map(([first, names]) =>
+      first === WAREHOUSES
+        ? "It also takes the settings of [warehouses](#warehouses)."
+        : `As for [${first}](#${first}): ${names.join(", ")}.`,
+    );
     const own = rows.length > 0 ? [table(["Setting", "Values", "Meaning"], rows)] : [];
     return [`## ${title}`, ...references, ...own].join("\n\n");
   }
+
+  const types = new Map(connectionSettings.options.map((type) => [type.shape.type.value, jsonSchema(type)]));
+  const ofDuckdb = new Set(settingsOf(types.get("duckdb")!).map(identityOf));
+  const ofWarehouses = settingsOf(types.get("hive")!).filter((entry) => ofDuckdb.has(identityOf(entry)));
 
   return [
     section("Pipeline", pipeline),
     section("Table rule", rule),
     section("Transform step", step),
-    ...connectionSettings.options.map((type) => section(type.shape.type.value, jsonSchema(type))),
+    ...[...types].flatMap(([type, mapping]) => [
+      ...(type === "hive" ? [section(WAREHOUSES, { properties: Object.fromEntries(ofWarehouses) })] : []),
+      section(type, mapping),
+    ]),
   ].join("\n\n");
 }
 

@@ -25,25 +25,28 @@ const tablePatterns = z.union([z.boolean(), z.array(z.string())]).default(true);
 
 const shared = {
   syncInterval: duration.default("10s").describe("The least time between commits of change files"),
-  rotation: rotation.default("1d").describe("The commit times that one partition of a change table holds"),
+  rotation: rotation.default("1d").describe("The period that one partition of a change table covers"),
   maxOpenFiles: z.int().positive().max(1000).default(20).describe("Files that one writer sends at once"),
   schemaPrefix: prefix.default("").describe("Goes before each database's name"),
   tablePrefix: prefix.default("chg_").describe("Goes before each change table's name"),
   columnPrefix: prefix.default("cdc_").describe("Goes before the names of the bookkeeping columns"),
-  databaseName: template.default("{schema}").describe("Follows `schemaPrefix`"),
-  changeTableName: tableTemplate.default("{table}").describe("Follows `tablePrefix`"),
-  snapshotTableName: tableTemplate.default("snap_{table}").describe("Of daily snapshots"),
-  zipperTableName: tableTemplate.default("zip_{table}").describe("Of row versions"),
-  currentTableName: tableTemplate.default("cur_{table}").describe("Of current rows"),
-  dayFormat: z.enum(["yyyy-MM-dd", "yyyyMMdd"]).default("yyyy-MM-dd").describe("Of the partition column `dt`"),
+  databaseName: template.default("{schema}").describe("Each database's name, after its prefix"),
+  changeTableName: tableTemplate.default("{table}").describe("Each change table's name, after its prefix"),
+  snapshotTableName: tableTemplate.default("snap_{table}").describe("Each snapshot table's name"),
+  zipperTableName: tableTemplate.default("zip_{table}").describe("Each zipper table's name"),
+  currentTableName: tableTemplate.default("cur_{table}").describe("The name of each table of current rows"),
+  dayFormat: z
+    .enum(["yyyy-MM-dd", "yyyyMMdd"])
+    .default("yyyy-MM-dd")
+    .describe("How the partition column `dt` spells a day"),
   zipperColumns: z
     .strictObject({ start: columnName.default("start_date"), end: columnName.default("end_date") })
     .refine(({ start, end }) => start !== end, "Give the two columns different names")
     .prefault({})
     .describe("The names for a version's first and last day"),
-  snapshots: tablePatterns.describe("Which tables get a snapshot table: all, none, or patterns such as crm.*"),
-  zippers: tablePatterns.describe("Which tables get a zipper table: all, none, or patterns such as crm.*"),
-  currentTables: tablePatterns.describe("Which tables get one of their current rows: all, none, or patterns"),
+  snapshots: tablePatterns.describe("Which tables get snapshots: true, false, or patterns such as crm.*"),
+  zippers: tablePatterns.describe("Which tables get a zipper, written as for `snapshots`"),
+  currentTables: tablePatterns.describe("Which tables get a table of current rows, written as for `snapshots`"),
   changeRetentionDays: z.int().positive().optional().describe("How many built days keep their changes. All by default"),
   snapshotRetentionDays: z.int().positive().optional().describe("How many days of snapshots are kept. All by default"),
   consistentCut: z.boolean().default(true).describe("With false, each XA branch takes effect at its own commit time"),
@@ -55,7 +58,7 @@ const webAddress = (example: string) => z.url({ protocol: /^https?$/, error: `Wr
 
 const s3Settings = z
   .strictObject({
-    endpoint: webAddress("https://s3.example.com").optional().describe("Of a store other than Amazon's"),
+    endpoint: webAddress("https://s3.example.com").optional().describe("The address of a store other than Amazon's"),
     region: z.string().min(1).optional(),
     accessKeyId: z.string().min(1).optional().describe("By default, credentials are found as AWS's tools find them"),
     secretAccessKey: z.string().min(1).optional(),
@@ -95,7 +98,7 @@ const icebergFields = z.strictObject({
     .optional()
     .describe("Signs requests for this AWS service, such as glue, with the credentials and region of `s3`"),
   ...embedded,
-  currentTableName: tableTemplate.default("{table}").describe("Of current rows"),
+  currentTableName: tableTemplate.default("{table}").describe("The name of each table of current rows"),
 });
 
 export const icebergSettings = icebergFields.refine(
@@ -148,7 +151,7 @@ const hiveFields = z.strictObject({
     .record(z.string(), z.union([z.string(), z.number(), z.boolean()]))
     .default({})
     .describe("Set on each connection, such as tez.queue.name"),
-  fileFormat: z.enum(["orc", "parquet"]).default("orc").describe("Of snapshot and zipper tables"),
+  fileFormat: z.enum(["orc", "parquet"]).default("orc").describe("The format of snapshot and zipper tables"),
   ...shared,
 });
 
