@@ -17,6 +17,7 @@ export {
   type PluginContext,
 } from "./schemas/plugin.ts";
 export type { ChangeRecord } from "./schemas/record.ts";
+export { membership, type PartitionRows } from "./schemas/row-set.ts";
 export type { RecordChanges, Sink, SinkWriter, Step, Target } from "./schemas/sink.ts";
 export {
   type Column,

@@ -19,14 +19,15 @@ export interface Moving {
 export async function moveRows(moving: Moving, moves: Move[], statementOf: (move: Move) => string): Promise<Step[]> {
   const { route, committer, transaction } = moving;
   if (moves.length === 0) return [];
-  if (route.sink.announcesMoves) {
+  if (route.sink.movesRows === "announces") {
     const leave = (move: Move): Step => {
       return { action: "RENAME_TABLE", target: move.from, to: move.to, transaction, statement: statementOf(move) };
     };
-    return [
-      ...moves.map(leave),
-      ...moves.map(({ from, to }): Step => ({ action: "ADOPT", target: to, from, transaction })),
+    const arrive = ({ from, to }: Move): Step[] => [
+      { action: "RESET", target: { ...to, phase: "backfill" }, transaction, first: false },
+      { action: "ADOPT", target: to, from, transaction },
     ];
+    return [...moves.map(leave), ...moves.flatMap(arrive)];
   }
   const isRenamed = !moves.some(({ to }) => progressOf(moving, to)) && (await committer.moveTables(moves, transaction));
   if (!isRenamed) await rewrite(moving, moves);
@@ -57,13 +58,13 @@ async function rewrite(moving: Moving, moves: Move[]): Promise<void> {
     copies.push({ member, from, target, first, move: { eventId: transaction.eventId, isEmpty } });
   }
   await committer.apply(
-    copies.map(({ target, first }) => ({ action: "RESET", target, transaction, first, isMove: true })),
+    copies.map(({ from, target, first }) => ({ action: "RESET", target, transaction, first, from })),
   );
   for (const { member, move } of copies) members.update(member, { move });
   await committer.commit();
   const interval = Math.max(route.sink.commitIntervalMilliseconds, BACKLOG_COMMIT_MILLISECONDS);
   for (const { from, target, move } of copies) {
-    for await (const { cells, count, after } of move.isEmpty ? [] : route.sink.readRows!(from)) {
+    for await (const { cells, count, after } of move.isEmpty ? [] : rowsToMove(route.sink, from)) {
       signal.throwIfAborted();
       const batch = new ChangeBatch<Target>(cells, count);
       batch.enter(transaction);
@@ -76,7 +77,9 @@ async function rewrite(moving: Moving, moves: Move[]): Promise<void> {
   await committer.commit();
 }
 
+const rowsToMove = (sink: Sink, from: Target) => (sink.movesRows === "fills" ? [] : sink.readRows!(from));
+
 async function hasRows(sink: Sink, target: Target): Promise<boolean> {
-  for await (const { count } of sink.readRows!(target)) if (count > 0) return true;
+  for await (const { count } of rowsToMove(sink, target)) if (count > 0) return true;
   return false;
 }

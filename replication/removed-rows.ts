@@ -1,6 +1,5 @@
 import { ChangeBatch, DELETE, NO_IMAGE, type Transaction } from "../schemas/change.ts";
-import { membership, type RowSet } from "../schemas/row-set.ts";
-import { rowTest, type RowTest } from "../schemas/row-test.ts";
+import { membership, type PartitionRows } from "../schemas/row-set.ts";
 import type { Sink, Target } from "../schemas/sink.ts";
 import { qualifiedName } from "../schemas/table.ts";
 import type { Committer } from "./committer.ts";
@@ -12,22 +11,19 @@ import type { Committer } from "./committer.ts";
 export async function deleteEach(
   sink: Sink,
   committer: Committer,
-  { target, rows, transaction }: { target: Target; rows: RowSet | RowTest; transaction: Transaction },
+  { target, rows, transaction }: { target: Target; rows: PartitionRows; transaction: Transaction },
 ): Promise<boolean> {
   const { columns } = target.definition;
   const remarks = (await sink.remarks?.())?.find(({ table }) => table === qualifiedName(target.definition));
   if (!sink.readRows || remarks?.counts?.standIns) return false;
-  const places = ("column" in rows ? [rows.column] : rows.columns).map((name) =>
-    columns.findIndex((each) => each.name === name),
-  );
-  const isMember = "column" in rows ? membership(rows, columns[places[0]]) : undefined;
-  const holds = "by" in rows ? rowTest(rows) : ([value]: (string | null)[]) => isMember!(value);
+  const places = new Map(columns.map(({ name }, at) => [name, at]));
+  const isRemoved = membership(rows, target.definition);
   let rowNumber = 0;
   for await (const { cells, count, after } of sink.readRows(target)) {
     const batch = new ChangeBatch<Target>(cells);
     batch.enter(transaction);
     for (let row = 0; row < count; row++) {
-      const verdict = holds(places.map((place) => cells.text(after[row] + place)));
+      const verdict = isRemoved((name) => cells.text(after[row] + places.get(name)!));
       if (verdict === undefined) return false;
       if (verdict) batch.add(DELETE, batch.tableIndex(target), ++rowNumber, after[row], NO_IMAGE);
     }

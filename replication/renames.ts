@@ -8,7 +8,7 @@ import type { Route } from "./route.ts";
 import type { LoggedDdl } from "./schema-change.ts";
 import { statementsAfter } from "./statements.ts";
 
-export const movesRows = ({ sink }: Route): boolean => sink.announcesMoves === true || sink.readRows !== undefined;
+export const movesRows = ({ sink }: Route): boolean => Boolean(sink.movesRows ?? sink.readRows);
 
 /** Each as its old name and its new one, where both are selected. */
 export function renamesIn({ pipeline, sourceName }: Route, { named, derived = [] }: LoggedDdl): [Shard, Shard][] {

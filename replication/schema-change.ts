@@ -3,8 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { TableEffect } from "../schemas/ddl.ts";
 import { Failure } from "../schemas/failure.ts";
 import type { AuditRecord } from "../schemas/ledger.ts";
-import type { RowSet } from "../schemas/row-set.ts";
-import type { RowTest } from "../schemas/row-test.ts";
+import { type PartitionRows, withColumnNames } from "../schemas/row-set.ts";
 import type { Move, Step, Target } from "../schemas/sink.ts";
 import type { LogChunk } from "../schemas/source.ts";
 import {
@@ -82,7 +81,9 @@ export class SchemaChange {
     const moves = this.moves(members, effects);
     const moving = { route, members, committer, transaction: ddl.transaction, signal };
     const steps = await moveRows(moving, moves, ({ from }) => this.shownStatement(from.shard));
-    const announced = new Set(route.sink.announcesMoves ? moves.map(({ from }) => shardName(from.shard)) : []);
+    const announced = new Set(
+      route.sink.movesRows === "announces" ? moves.map(({ from }) => shardName(from.shard)) : [],
+    );
     const deriving = new Set(effects.flatMap(({ member }) => (member.record.derivesCascades ? member : [])));
     const [changed, gone]: Target[][] = [[], []];
     for (const { member, effect } of effects) {
@@ -234,16 +235,15 @@ export class SchemaChange {
   }
 
   /** Takes out the rows of a partition. */
-  private async remove(member: Member, removed: RowSet | RowTest, committer: Committer): Promise<Step[]> {
+  private async remove(member: Member, removed: PartitionRows, committer: Committer): Promise<Step[]> {
     const { sink, shaper } = this.route;
-    const columns = ("column" in removed ? [removed.column] : removed.columns).map((name) => {
+    const rows = withColumnNames(removed, (name) => {
       const column = shaper.plainName(member.shard, member.definition!, name);
       if (column === undefined) throw this.resync(member, "a transform hides which rows were in the partition");
       return column;
     });
     const [[target], { transaction }] = [member.targets, this.ddl];
-    const rows = "column" in removed ? { ...removed, column: columns[0] } : { ...removed, columns };
-    if ("column" in rows && sink.deletesRows?.(rows))
+    if (sink.deletesRows?.(rows))
       return [{ action: "DELETE_ROWS", target, transaction, rows, statement: this.shownStatement(member.shard) }];
     if (!member.record.cutover && (await deleteEach(sink, committer, { target, transaction, rows }))) return [];
     throw this.resync(member, "the sink cannot tell which rows were in the partition");

@@ -1,6 +1,5 @@
 import type { Value } from "./cells.ts";
-import type { RowSet } from "./row-set.ts";
-import type { RowTest } from "./row-test.ts";
+import type { PartitionRows } from "./row-set.ts";
 import type { TableDefinition, TableName } from "./table.ts";
 
 /** What the rows that existed before an ALTER hold in one column after it. */
@@ -31,7 +30,7 @@ export type DdlAction = "CREATE_TABLE" | "ALTER_TABLE" | "RENAME_TABLE" | "TRUNC
 export type TableEffect = { table: TableName } & (
   | { action: "CREATE_TABLE"; definition: TableDefinition }
   /** `origins` has one entry for each column of `definition`. A statement that has `removed` rows changes no column. */
-  | { action: "ALTER_TABLE"; definition: TableDefinition; origins: ColumnOrigin[]; removed?: RowSet | RowTest }
+  | { action: "ALTER_TABLE"; definition: TableDefinition; origins: ColumnOrigin[]; removed?: PartitionRows }
   /** The followed table `from` was renamed to this name, in place of any table that had it. */
   | { action: "MOVED_IN"; definition: TableDefinition; from: TableName }
   | { action: "TRUNCATE_TABLE" }

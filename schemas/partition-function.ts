@@ -41,6 +41,9 @@ const OF_NUMBERS: Record<string, (first: bigint, second: bigint) => bigint | nul
   FLOOR: (number) => number,
 };
 
+export const columnsIn = (expression: Expression): string[] =>
+  "column" in expression ? [expression.column] : "call" in expression ? expression.operands.flatMap(columnsIn) : [];
+
 /** To the second, as a `datetime` is spelled. */
 export function spelledTime(text: string): string | undefined {
   const parts =

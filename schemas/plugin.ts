@@ -2,7 +2,7 @@ import type { Log } from "./connector.ts";
 import type { ColumnOrigin } from "./ddl.ts";
 import type { Problem } from "./failure.ts";
 import type { ChangeRecord } from "./record.ts";
-import type { RowSet } from "./row-set.ts";
+import type { PartitionRows } from "./row-set.ts";
 import type { RecordChanges, Sink, Target } from "./sink.ts";
 
 export interface PluginContext {
@@ -34,7 +34,7 @@ interface ChangeSink {
   /** For `tunnel check`. It changes nothing. */
   check?(targets: Target[]): Promise<Problem[]>;
   /** Whether it takes a `DELETE_ROWS` for these. If not, a table that loses a partition is copied again. */
-  deletesRows?(rows: RowSet): boolean;
+  deletesRows?(rows: PartitionRows): boolean;
   /** Whether it takes a `MOVE_IN`. If not, a renamed table's rows are copied to its new name. */
   movesRows?: boolean;
   close?(): Promise<void>;

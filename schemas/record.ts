@@ -1,7 +1,7 @@
 import type { Value } from "./cells.ts";
 import { type ChangeBatch, isReplayed, NO_IMAGE, ROW_ACTION_NAMES, type Transaction } from "./change.ts";
 import type { DdlAction } from "./ddl.ts";
-import type { RowSet } from "./row-set.ts";
+import type { PartitionRows } from "./row-set.ts";
 import type { Step, Target } from "./sink.ts";
 import { shardName } from "./table.ts";
 import type { Microseconds, TimeZone } from "./time.ts";
@@ -41,7 +41,7 @@ export interface ChangeRecord {
   After?: RecordImage;
   Statement?: string;
   /** Of a `DELETE_ROWS`. */
-  Where?: RowSet;
+  Where?: PartitionRows;
   /** Of a `RENAME_TABLE` whose rows a `MOVE_IN` takes, and of that: the table's other name. */
   To?: ReturnType<typeof targetFields>;
   From?: ReturnType<typeof targetFields>;

@@ -2,7 +2,7 @@ import type { ChangeBatch, ChangePlace, Transaction } from "./change.ts";
 import type { ColumnOrigin, DdlAction } from "./ddl.ts";
 import type { Problem } from "./failure.ts";
 import type { TableRemarks } from "./remarks.ts";
-import type { RowSet } from "./row-set.ts";
+import type { PartitionRows } from "./row-set.ts";
 import type { Shard, TableDefinition, TableName } from "./table.ts";
 import type { Microseconds } from "./time.ts";
 
@@ -38,13 +38,13 @@ export type ShardStep = { target: Target; transaction: Transaction } &
   /**
    * A copy begins, and replaces the shard's rows; the definition may be a new one. Readers must keep seeing the earlier
    * rows until the CUTOVER. `first` says that this pipeline has not written the table, so rows in it are someone else's.
-   * `estimatedRows` may be far off. With `isMove`, the rows are the sink's own, from the table's name before a rename.
+   * `estimatedRows` may be far off. With `from`, the rows are the sink's own, from the table's name before a rename.
    */
   (
-    | { action: "RESET"; first: boolean; estimatedRows?: number; isMove?: boolean }
+    | { action: "RESET"; first: boolean; estimatedRows?: number; from?: Target }
     /** The shard is exact from here on. `transaction` is a place at or after every change so far. */
     | { action: "CUTOVER" }
-    /** The shard streams from here with no copy. A table that exists keeps its rows. For `from`, see `announcesMoves`. */
+    /** The shard streams from here with no copy. A table that exists keeps its rows. For `from`, see `Sink.movesRows`. */
     | { action: "ADOPT"; from?: Target }
     /** The shard starts empty and exact. */
     | { action: "CREATE_TABLE"; statement: string }
@@ -54,7 +54,7 @@ export type ShardStep = { target: Target; transaction: Transaction } &
      */
     | { action: "ALTER_TABLE"; statement: string; previous: TableDefinition; origins: ColumnOrigin[] }
     /** These of the shard's rows are gone, with their partition. Only for a sink that `deletesRows`. */
-    | { action: "DELETE_ROWS"; statement: string; rows: RowSet }
+    | { action: "DELETE_ROWS"; statement: string; rows: PartitionRows }
     /** The shard's rows are gone. Those of a renamed table are moved or copied to its new name, if that is selected. */
     | { action: "TRUNCATE_TABLE" | "DROP_TABLE" | "RENAME_TABLE"; statement: string; to?: Target }
   );
@@ -117,14 +117,16 @@ export interface Sink {
   readonly blobs?: Blobs;
 
   /**
-   * Whether those who read it move a renamed table's rows themselves. Each old name gets a RENAME_TABLE with `to`, and
-   * then each new one an ADOPT with `from`. Otherwise the rows come from `readRows`, or else from the source.
+   * How a renamed table's rows reach its new name. Without this they come from `readRows`, or else from the source.
+   * - `announces`: those who read it move them. Each old name gets a RENAME_TABLE with `to`, and then each new one a
+   *   RESET and an ADOPT with `from`. So a reader that cannot move rows sees a copy that has not ended.
+   * - `fills`: a RESET with `from` fills its own copy.
    */
-  readonly announcesMoves?: boolean;
+  readonly movesRows?: "announces" | "fills";
   /** Whether it has no use for OTHER_DDL steps, each batch of which costs a commit. */
   readonly ignoresOtherDdl?: boolean;
   /** Whether it takes a DELETE_ROWS step for these. */
-  deletesRows?(rows: RowSet): boolean;
+  deletesRows?(rows: PartitionRows): boolean;
 
   /** Every problem of reaching the sink, and of writing these targets. It changes nothing. */
   check(targets: Target[]): Promise<Problem[]>;
@@ -188,7 +190,7 @@ export interface SinkWriter {
   createTables?(steps: ShardStep[]): Promise<void>;
   /**
    * Gives each table its new name, all at once, in place of any that has it. It counts as a step. An ADOPT follows for
-   * each new name, and a RENAME_TABLE for each that is left free. If it gives false, a RESET that `isMove` follows instead.
+   * each new name, and a RENAME_TABLE for each that is left free. If it gives false, a RESET with `from` follows instead.
    */
   moveTables?(moves: Move[], transaction: Transaction): Promise<boolean>;
   /** Makes all since the last commit durable and visible together with `records`, or fails: `superseded` if fenced. */

@@ -1,5 +1,5 @@
 import { Failure } from "../../schemas/failure.ts";
-import type { Target } from "../../schemas/sink.ts";
+import type { ShardStep, Target } from "../../schemas/sink.ts";
 import { shardName } from "../../schemas/table.ts";
 import { errorOfCode } from "./kafkajs.ts";
 
@@ -86,6 +86,15 @@ export function refusal(code: number, work: string, topic?: string, reason?: str
 export function expectSuccess(code: number, work: string, topic?: string): void {
   if (code !== 0) throw refusal(code, work, topic);
 }
+
+export const copyAgain = ({ target: { shard }, transaction }: ShardStep, reason: string): Failure =>
+  new Failure({
+    kind: "resync",
+    message: `${shardName(shard)} is copied again: ${reason}.`,
+    remedy: "None is needed: consumers keep the earlier rows until the new copy is complete.",
+    shards: [shardName(shard)],
+    eventId: transaction.eventId,
+  });
 
 /** Turns an error that only this shard's topic causes into a `stop` of that shard. */
 export function blame(error: unknown, origin: Origin | undefined): unknown {

@@ -51,6 +51,10 @@ export class JsonBytes {
     return this;
   }
 
+  get text(): string {
+    return this.bytes.toString("utf8", 0, this.length);
+  }
+
   reserve(count: number): void {
     if (this.length + count + WORD_SLACK > this.bytes.length) this.grow(count);
   }

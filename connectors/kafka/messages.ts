@@ -58,20 +58,27 @@ export class Messages {
     const [audit] = await Promise.all([
       steps.some(isAudited) ? this.routes.topic(ddlTopic(names.ddl)) : undefined,
       this.routes.open(
-        shardSteps.map(({ action, target, transaction: { eventId, time } }) => ({
-          target,
-          startsAnew: STARTS_ANEW.has(action),
-          eventId,
-          period: names.period(time),
-        })),
+        shardSteps.flatMap((step) => {
+          const { eventId, time } = step.transaction;
+          const place = { eventId, period: names.period(time) };
+          const own = { ...place, target: step.target, startsAnew: STARTS_ANEW.has(step.action) };
+          return step.action === "RESET" && step.from ? [own, { ...place, target: step.from }] : own;
+        }),
       ),
     ]);
     // First, since they may commit, and the steps themselves must come once.
     for (const step of shardSteps) {
       const route = this.routeOf(step);
-      if (STARTS_ANEW.has(step.action)) this.parts.notes.set(route.lostKey, undefined);
-      else this.expectNoLoss(route);
-      await route.rows?.apply(step, this.publisher(route, step.transaction.eventId, sender));
+      // Consumers cannot move rows that they never got.
+      if (!STARTS_ANEW.has(step.action) || "to" in step) this.expectNoLoss(route);
+      else this.parts.notes.set(route.lostKey, undefined);
+      if (!route.rows) continue;
+      const [stored, publisher] = [route.format.stored!, this.publisher(route, step.transaction.eventId, sender)];
+      const from = step.action === "RESET" && step.from && this.routes.of(step.from);
+      await route.rows.apply(step, stored, publisher);
+      if (!from) continue;
+      this.expectNoLoss(from);
+      await route.rows.fill(step, from.rows!, stored, publisher);
     }
     for (const step of steps) {
       const record = stepRecord(step, this.zone);

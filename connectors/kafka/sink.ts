@@ -3,7 +3,6 @@ import { timeZoneOf } from "../../schemas/config/pipeline.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
 import type { Problem } from "../../schemas/failure.ts";
 import type { KeptPast, Sink, SinkWriter, Target } from "../../schemas/sink.ts";
-import type { RowSet } from "../../schemas/row-set.ts";
 import { shardOf, type TableDefinition } from "../../schemas/table.ts";
 import { durationMilliseconds, TimeZone } from "../../schemas/time.ts";
 import { debeziumAvroFormat } from "./avro/debezium.ts";
@@ -110,13 +109,13 @@ export class KafkaSink implements Sink {
     return { since: since * 1000, retentionSeconds: retention / 1000 };
   }
 
-  get announcesMoves(): boolean {
-    return this.settings.renamedTables === "announce" && this.format.carriesSteps;
+  get movesRows(): Sink["movesRows"] {
+    if (!this.format.carriesSteps) return "fills";
+    return this.settings.bulkChanges === "announce" ? "announces" : undefined;
   }
 
-  /** Consumers that are told by a marker cannot compare text as the source does. */
-  deletesRows({ otherValues }: RowSet): boolean {
-    return !otherValues || !this.format.carriesSteps;
+  deletesRows(): boolean {
+    return this.movesRows !== undefined;
   }
 
   schema(definition: TableDefinition, merged: boolean): string[] {

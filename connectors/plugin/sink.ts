@@ -49,7 +49,8 @@ export async function openPlugin<Options>(
   const timeout = durationMilliseconds(setting.timeout ?? DEFAULT_TIMEOUT);
   const watched = <Kind extends AtLeastOnceSink | ExactlyOnceSink>() =>
     new Watched(made as Kind, make as () => Promise<Kind>, connection, timeout);
-  const abilities = { deletesRows: made!.deletesRows?.bind(made), announcesMoves: (made as AtLeastOnceSink).movesRows };
+  const movesRows = made!.movesRows ? "announces" : undefined;
+  const abilities = { deletesRows: made!.deletesRows?.bind(made), movesRows } as const;
   if (has("commit")) return { ...exactlyOnce(watched<ExactlyOnceSink>(), zone), ...abilities };
   const keeper = await setting.openKeeper?.();
   const place = `${pipeline}/${connection}`;

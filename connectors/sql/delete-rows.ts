@@ -1,4 +1,5 @@
 import { keepsPast } from "../../schemas/keeping.ts";
+import type { RowSet } from "../../schemas/row-set.ts";
 import type { ShardStep } from "../../schemas/sink.ts";
 import { findColumn } from "../../schemas/table.ts";
 import { asHeldIn, convertedNames, findShadow } from "./converted-columns.ts";
@@ -15,7 +16,7 @@ export async function deleteRows(
 ): Promise<void> {
   const { connection, wanted } = table;
   const { dialect, session } = connection;
-  const { target, rows } = step;
+  const [{ target }, rows] = [step, step.rows as RowSet];
   const column = findColumn(target.definition, rows.column)!;
   const held = asHeldIn(dialect, target, await table.describeExisting());
   if (convertedNames(target.definition, held).includes(column.name)) {

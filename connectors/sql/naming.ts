@@ -1,5 +1,6 @@
 /** Restates what the pipeline gives in the database's own terms. All else in the sink sees only the result. */
 import { decodeShard, recordKeys } from "../../schemas/ledger.ts";
+import { withColumnNames } from "../../schemas/row-set.ts";
 import type { Step, Target } from "../../schemas/sink.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
 import { renamedRules } from "../../schemas/write-rules.ts";
@@ -115,8 +116,8 @@ export class Naming {
     }
     const target = this.target(step.target);
     if (step.action === "DELETE_ROWS") {
-      const column = this.columnNames(step.target.definition, target.merged)(step.rows.column);
-      return { ...step, target, rows: { ...step.rows, column } };
+      const rows = withColumnNames(step.rows, this.columnNames(step.target.definition, target.merged));
+      return { ...step, target, rows };
     }
     if (step.action !== "ALTER_TABLE") return { ...step, target };
     const rename = this.columnNames(step.previous, target.merged);

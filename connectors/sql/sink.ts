@@ -30,7 +30,7 @@ export class SqlSink implements Sink {
   readonly ignoresOtherDdl = true;
   readonly reproducesCascades = true;
   readonly takesRepairs = true;
-  readonly deletesRows = () => true;
+  readonly deletesRows = (rows: object) => "column" in rows;
   private readonly database: Database;
   private readonly naming: Naming;
   private readonly standIns = new WeakMap<Target, StandIns | undefined>();

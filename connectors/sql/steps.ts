@@ -31,7 +31,7 @@ export async function applyShardStep(connection: Connection, step: ShardStep): P
   const advance = identityAdvance(connection.dialect, table.wanted, table.state?.rules);
   if (advance && target.phase === "streaming" && (action === "CUTOVER" || action === "ALTER_TABLE"))
     await advanceIdentity(connection, advance);
-  const isMove = action === "RESET" && step.isMove;
+  const isMove = action === "RESET" && step.from !== undefined;
   if (!isMove) await followWithOriginals(connection, step);
   if (keepsPast(target.definition.keeping) && ["CUTOVER", "CREATE_TABLE", "ADOPT", "ALTER_TABLE"].includes(action)) {
     await noteHiding(connection, target, action === "ALTER_TABLE" ? undefined : step.transaction);

@@ -9,6 +9,8 @@ import {
   type ColumnOrigin,
   definePlugin,
   Failure,
+  membership,
+  type PartitionRows,
   qualifiedName,
   shardName,
   type Target,
@@ -22,7 +24,7 @@ const COMMIT = `
   if redis.call('HGET', KEYS[1], ARGV[1]) ~= ARGV[2] then return 0 end
   for _, command in ipairs(cjson.decode(ARGV[3])) do
     local name, key = command[1], command[2]
-    if name == 'CUTOVER' then
+    if name == 'MOVE' then
       if redis.call('EXISTS', key) == 1 then
         redis.call('RENAME', key, command[3])
         redis.call('HDEL', command[3], '')
@@ -52,6 +54,17 @@ const MOST_ROWS_REWRITTEN = 100_000;
 const hashOf = (prefix: string, { definition, merged, shard }: Target): string =>
   `${prefix}:${qualifiedName(definition)}${merged ? `:${shardName(shard)}` : ""}`;
 
+/** A copy fills another hash, so that readers keep the earlier rows until the cutover. */
+const hashInUse = (prefix: string, target: Target): string =>
+  hashOf(target.phase === "streaming" ? prefix : `${prefix}.copy`, target);
+
+const copyAgain = ({ shard }: Target, message: string) =>
+  new Failure({ kind: "resync", message, remedy: "None is needed.", shards: [shardName(shard)] });
+
+/** A row, and how often it occurs. */
+const parse = (field: string, value: string): [Row, string] =>
+  field.startsWith("[") ? [JSON.parse(value) as Row, "1"] : [JSON.parse(field) as Row, value];
+
 export default definePlugin<{ url: string; prefix?: string }>(({ url, prefix = "cache" }, { pipeline, log }) => {
   const [tokens, records] = [`${prefix}.tokens:${pipeline}`, `${prefix}.records:${pipeline}`];
   // With no retries of its own: the pipeline tries again from its checkpoint.
@@ -80,29 +93,44 @@ export default definePlugin<{ url: string; prefix?: string }>(({ url, prefix = "
   const remove = (hash: string, target: Target, row: Row): Command =>
     target.definition.key.length ? ["HDEL", hash, fieldOf(target, row)] : put(hash, target, row, "-1");
 
-  async function rewrite(hash: string, target: Target, origins: ColumnOrigin[]): Promise<Command[]> {
+  async function rewrite(target: Target, origins: ColumnOrigin[]): Promise<Command[]> {
+    const hash = hashInUse(prefix, target);
     const retyped = origins.some((origin) => "from" in origin && origin.converted);
     if (retyped || (await (await redis()).hLen(hash)) > MOST_ROWS_REWRITTEN) {
-      const message = "The cache cannot follow this ALTER in place.";
-      throw new Failure({ kind: "resync", message, remedy: "None is needed.", shards: [shardName(target.shard)] });
+      throw copyAgain(target, "The cache cannot follow this ALTER in place.");
     }
     const valueOf = (origin: ColumnOrigin, old: Row) =>
       "from" in origin ? old[origin.from] : Buffer.isBuffer(origin.fill) ? origin.fill.toString("base64") : origin.fill;
     const puts = [...(await entriesOf(hash))].map(([field, value]) => {
-      const [json, count] = field.startsWith("[") ? [value, "1"] : [field, value];
-      const old = JSON.parse(json) as Row;
+      if (field === "") return ["HSET", hash, "", ""];
+      const [old, count] = parse(field, value);
       const row = target.definition.columns.map(({ name }, index) => [name, valueOf(origins[index], old)]);
       return put(hash, target, Object.fromEntries(row), count);
     });
     return [["UNLINK", hash], ...puts];
   }
 
+  async function dropPartition(target: Target, rows: PartitionRows): Promise<Command[]> {
+    const [hash, isRemoved] = [hashInUse(prefix, target), membership(rows, target.definition)];
+    const commands: Command[] = [];
+    for await (const entries of (await redis()).hScanIterator(hash, { COUNT: 1000 })) {
+      for (const { field, value } of entries.filter(({ field }) => field !== "")) {
+        const [row] = parse(field, value);
+        const verdict = isRemoved((column) => row[column]);
+        if (verdict === undefined) throw copyAgain(target, "Only the source can say which rows were in the partition.");
+        if (verdict) commands.push(["HDEL", hash, field]);
+      }
+    }
+    return commands;
+  }
+
+  /** Holds a renamed table's rows between its two records, so that tables can swap names. */
+  const asideFor = ({ Schema, Table, Shard }: NonNullable<Change["record"]["To"]>) =>
+    `${prefix}.renamed:${JSON.stringify([Schema, Table, Shard])}`;
+
   function commandsOf({ record, target }: Change): Command[] {
-    const live = hashOf(prefix, target);
-    // A copy fills another hash, so that readers keep the earlier rows until the cutover.
-    const copy = hashOf(`${prefix}.copy`, target);
-    const hash = target.phase === "streaming" ? live : copy;
-    const { Action, Before, After } = record;
+    const [live, copy, hash] = [hashOf(prefix, target), hashOf(`${prefix}.copy`, target), hashInUse(prefix, target)];
+    const { Action, Before, After, To } = record;
     if (Before || After)
       return [Before && remove(hash, target, Before), After && put(hash, target, After)].filter((one) => !!one);
     // The mark tells an empty copy from an adopted table, which has a CUTOVER with no RESET.
@@ -111,11 +139,20 @@ export default definePlugin<{ url: string; prefix?: string }>(({ url, prefix = "
         ["UNLINK", copy],
         ["HSET", copy, "", ""],
       ];
-    if (Action === "CUTOVER") return [["CUTOVER", copy, live]];
+    if (Action === "CUTOVER") return [["MOVE", copy, live]];
+    if (To) return [["MOVE", live, asideFor(To)]];
+    if (Action === "MOVE_IN")
+      return [
+        ["UNLINK", copy, live],
+        ["MOVE", asideFor(record), live],
+      ];
     return [["UNLINK", hash]];
   }
 
   return {
+    movesRows: true,
+    deletesRows: () => true,
+
     async check() {
       try {
         const memory = await (await redis()).info("memory");
@@ -132,8 +169,9 @@ export default definePlugin<{ url: string; prefix?: string }>(({ url, prefix = "
     async commit({ owner, token, changes, records: changed }) {
       const commands: Command[][] = [];
       for (const change of changes) {
-        const { target, origins } = change;
-        commands.push(origins ? await rewrite(hashOf(prefix, target), target, origins) : commandsOf(change));
+        const { target, origins, record } = change;
+        if (origins) commands.push(await rewrite(target, origins));
+        else commands.push(record.Where ? await dropPartition(target, record.Where) : commandsOf(change));
       }
       commands.push(
         [...changed].map(([key, text]) => (text === null ? ["HDEL", records, key] : ["HSET", records, key, text])),

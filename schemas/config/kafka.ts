@@ -80,10 +80,10 @@ export const kafkaSettings = z
       .enum(["string", "precise"])
       .default("string")
       .describe("With `debezium` and `debezium-connect`: as Debezium's decimal.handling.mode"),
-    renamedTables: z
-      .enum(["fill", "announce"])
-      .default("fill")
-      .describe("With `record` and `avro`: whether a renamed table's new topic gets all its rows, or only a marker"),
+    bulkChanges: z
+      .enum(["announce", "copy"])
+      .default("announce")
+      .describe("With `record` and `avro`: whether a renamed table or a dropped partition is a marker, or a new copy"),
     topicPrefix: z
       .string()
       .regex(/^[\w.-]{0,100}$/, "Use up to 100 letters, digits, dots, _ and -")

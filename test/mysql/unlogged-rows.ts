@@ -1,7 +1,8 @@
 /** What a statement does to rows without logging them, as the reader derives it, beside what the server did. */
+import fc from "fast-check";
 import { expect } from "vitest";
+import { compareText } from "../../schemas/collation.ts";
 import { membership } from "../../schemas/row-set.ts";
-import { rowTest } from "../../schemas/row-test.ts";
 import { readToHead } from "../sources/reading.ts";
 import { workbench } from "./support.ts";
 
@@ -14,6 +15,7 @@ const NUMBERS = ["NULL", "-5", "0", "9", "10", "19", "20", "9007199254740993"];
 const DAYS = ["NULL", "'0000-00-00'", "'2023-12-31'", "'2024-01-01'", "'2024-01-02'", "'2024-12-31'", "'2025-01-01'"];
 const REAL_DAYS = DAYS.slice(2);
 const TIMES = [...DAYS, "'2023-12-31 23:59:59.9'", "'2024-01-01 11:59:59.9'", "'2024-01-01 12:00:00'"];
+const NAMES = ["NULL", "''", "'Adam'", "'Émile'", "'G'", "'g 1'", "'M'", "'mA'", "'Mb'", "'zoe'"];
 const calls = (name: string) => ["2024-01-01 12:00:00", "2025-01-01"].map((time) => `${name}('${time}')`);
 
 const LAYOUTS: [type: string, partitions: string, values: string[]][] = [
@@ -42,9 +44,35 @@ const LAYOUTS: [type: string, partitions: string, values: string[]][] = [
   ["BIGINT", range("(v DIV 10)", "1", "2"), NUMBERS],
   ["BIGINT", list("(ABS(v % 3))", "0", "1, NULL", "2"), NUMBERS],
   ["CHAR(10)", range("COLUMNS (v)", "'2024-01-01'", "'2024-12-01'"), ["NULL", ...REAL_DAYS]],
-  ["DATE", range("COLUMNS (w, v)", "1, '2024-01-02'", "1, '2025-01-01'").replace("(MAX", "(MAXVALUE, MAX"), REAL_DAYS],
+  ["DATE", range("COLUMNS (w, v)", "1, '2024-01-02'", "1, '2025-01-01'").replace("(MAX", "(MAXVALUE, MAX"), DAYS],
   ["CHAR(2)", list("COLUMNS (v, w)", "('eu', 1)", "('us', 1), ('eu', 2)", "(NULL, 1)"), ["'eu'", "'us'", "NULL"]],
+  ["VARCHAR(9) CHARSET utf8mb4", range("COLUMNS (v)", "'g'", "'Ma'"), NAMES],
+  ["VARCHAR(9) CHARSET utf8mb4 COLLATE utf8mb4_bin", range("COLUMNS (v)", "'M'", "'g'"), [...NAMES, "'雪'"]],
+  [
+    "VARCHAR(9) CHARSET utf8mb4 COLLATE utf8mb4_general_ci",
+    list("COLUMNS (v)", "'eu'", "'us', '北京'", "'ca'"),
+    ["'EU'", "'Éu'", "'us '", "'北京'", "'Ca'"],
+  ],
 ];
+
+export async function expectTextComparedAlike(server: { url: string }) {
+  const { run } = await workbench(server);
+  const letters = fc.constantFrom(..."aAchlsyzZiI019 -'_@åÄéñßøÿ雪");
+  const text = fc.array(letters, { maxLength: 3 }).map((each) => each.join(""));
+  const pairs = fc.sample(fc.tuple(text, text), { seed: 1, numRuns: 1500 });
+  const literal = (each: string) => `'${each.replaceAll("'", "''")}'`;
+  await run(`CREATE TABLE pairs (n SERIAL, a VARCHAR(3), b VARCHAR(3)) CHARSET utf8mb4;
+    INSERT INTO pairs (a, b) VALUES ${pairs.map((pair) => `(${pair.map(literal)})`)}`);
+  for (const { Collation: name, Charset } of await run("SHOW COLLATION WHERE Charset IN ('utf8mb4', 'latin1')")) {
+    const [a, b] = ["a", "b"].map((column) => `CONVERT(${column} USING ${Charset})`);
+    const rows = await run(`SELECT ${a} a, ${b} b, STRCMP(${a} COLLATE ${name}, ${b}) sign FROM pairs`);
+    const decided = rows.filter(({ a, b }) => !Number.isNaN(compareText(a, b, name)));
+    expect
+      .soft(decided.filter(({ a, b, sign }) => compareText(a, b, name) !== Number(sign)).slice(0, 3), name)
+      .toEqual([]);
+    if (name === "utf8mb4_general_ci") expect(decided.length).toBeGreaterThan(pairs.length / 2);
+  }
+}
 
 export async function expectPartitionsKnown(server: { url: string }) {
   const { source, run, following } = await workbench(server);
@@ -72,9 +100,7 @@ export async function expectPartitionsKnown(server: { url: string }) {
     expect(effects.filter(({ action }) => action !== "ALTER_TABLE")).toEqual([]);
     for (const [at, { what, before, after }] of steps.entries()) {
       const { removed, definition } = effects[at];
-      const isRemoved = removed.by
-        ? (value) => rowTest(removed)(removed.columns.map((name) => (name === "v" ? value : "1")))
-        : membership(removed, definition.columns[0]);
+      const isRemoved = (value) => membership(removed, definition)((name) => (name === "v" ? value : "1"));
       expect.soft(before.map(isRemoved), what).not.toContain(undefined);
       expect
         .soft(

@@ -1,7 +1,14 @@
 import { createClient } from "@redis/client";
 import { connect } from "amqplib";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { batchOf, definitionOf, insert, targetOf, transactionOf } from "../../connectors/conformance/batch-builder.ts";
+import {
+  batchOf,
+  definitionOf,
+  insert,
+  read,
+  targetOf,
+  transactionOf,
+} from "../../connectors/conformance/batch-builder.ts";
 import { openPlugin, qualifiedName, shardName, sinkConformance } from "../../index.ts";
 import { importPlugin } from "../../workers/config/modules.ts";
 import { startProxy } from "../servers/proxy.ts";
@@ -39,6 +46,24 @@ describe("the Redis cache", () => {
     };
   });
   for (const { name, run } of cases) test(name, run);
+
+  test("a column that is added during a copy is added to the copy", async () => {
+    const prefix = uniqueName("cache");
+    const sink = await openPlugin(plugin, { url, prefix }, { pipeline: "p", directory: "." });
+    const [writer, transaction] = [await sink.openWriter("owner"), transactionOf(1)];
+    const old = targetOf(definitionOf("crm", "user", { columns: target.definition.columns.slice(0, 1) }), {
+      phase: "backfill",
+    });
+    await writer.apply({ action: "RESET", target: old, transaction, first: true });
+    await writer.write(batchOf(transaction, [read(old, ["42"])]));
+    await writer.commit(new Map());
+    const alter = { statement: "", previous: old.definition, origins: [{ from: "id" }, { fill: "Jim" }] };
+    await writer.apply({ action: "ALTER_TABLE", target: { ...target, phase: "catch-up" }, transaction, ...alter });
+    await writer.apply({ action: "CUTOVER", target, transaction });
+    await writer.commit(new Map());
+    expect(await redis.hVals(`${prefix}:crm.user`)).toEqual(['{"id":"42","name":"Jim"}']);
+    await sink.close();
+  });
 
   test("a server that evicts keys fails check", async () => {
     const sink = await openPlugin(plugin, { url }, { pipeline: "p", directory: "." });

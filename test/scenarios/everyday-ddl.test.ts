@@ -6,7 +6,6 @@ import { replication, type SinkName } from "./sinks.ts";
 
 const SINKS: SinkName[] = ["ods", "mart", "events", "lake"];
 const WAIT_SECONDS = Number(process.env.TUNNEL_TEST_WAIT ?? 400);
-const tablesOf = (resyncs: string[]) => resyncs.map((each) => each.split(":")[0]);
 
 test("everyday DDL copies no table again", async () => {
   const pipeline = await replication({
@@ -29,6 +28,9 @@ test("everyday DDL copies no table again", async () => {
     INSERT INTO days VALUES ('2024-01-31', 1), ('2024-02-01', 2), ('2024-02-29', 3);
     CREATE TABLE shops (region INT, n INT) PARTITION BY LIST (region) (PARTITION a VALUES IN (1, NULL), PARTITION b VALUES IN (2));
     INSERT INTO shops VALUES (1, 1), (1, 1), (NULL, 2), (2, 3);
+    CREATE TABLE guests (zone INT, nick VARCHAR(9), PRIMARY KEY (zone, nick)) PARTITION BY RANGE COLUMNS (zone, nick) (
+      PARTITION early VALUES LESS THAN (1, 'm'), PARTITION late VALUES LESS THAN (MAXVALUE, MAXVALUE));
+    INSERT INTO guests VALUES (0, 'zoe'), (1, 'Émile'), (1, 'Max'), (2, 'al');
     CREATE DATABASE ${name}_hr;
     CREATE TABLE ${name}_hr.staff (id INT PRIMARY KEY, phone CHAR(7)); INSERT INTO ${name}_hr.staff VALUES (1, '5551234')`);
   await pipeline.start(WAIT_SECONDS);
@@ -45,6 +47,7 @@ test("everyday DDL copies no table again", async () => {
     ALTER TABLE days ADD PARTITION (PARTITION mar VALUES LESS THAN (TO_DAYS('2024-04-01')));
     INSERT INTO days VALUES ('2024-03-01', 4), ('2024-02-10', 5);
     ALTER TABLE days DROP PARTITION feb; INSERT INTO days VALUES ('2024-02-02', 6);
+    ALTER TABLE guests DROP PARTITION early;
     ALTER TABLE shops TRUNCATE PARTITION a; INSERT INTO shops VALUES (1, 4)`);
   await runProgram("pt-online-schema-change", [
     "--alter-foreign-keys-method=rebuild_constraints",
@@ -58,7 +61,7 @@ test("everyday DDL copies no table again", async () => {
   await pipeline.expectEqual(name);
   const masked = await queryMysql(pipeline.target.url, `SELECT phone FROM ${name}_hr.people`);
   expect.soft(masked).toEqual([{ phone: "****" }, { phone: "****" }]);
-  for (const sink of ["ods", "mart", "lake"] as const) {
+  for (const sink of SINKS) {
     expect.soft(await pipeline.resyncs(sink), sink).toEqual([]);
     const renamed = (await pipeline.audit(sink)).filter(
       ({ action, outcome }) => action === "RENAME_TABLE" && outcome === "applied",
@@ -79,8 +82,6 @@ test("everyday DDL copies no table again", async () => {
         "staff",
       ]);
   }
-  // A topic cannot take another's messages.
-  expect.soft(tablesOf(await pipeline.resyncs("events"))).toEqual(["blue", "green", "log"]);
 });
 
 test("a copy goes on through an added column and index", async () => {

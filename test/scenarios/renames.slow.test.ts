@@ -1,8 +1,10 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { createClient } from "@redis/client";
 import { expect, test } from "vitest";
 import { readCommitted } from "../kafka/consumer.ts";
-import { sharedKafka } from "../servers/shared.ts";
+import { mirrorsOf } from "../kafka/mirror.ts";
+import { sharedKafka, sharedValkey } from "../servers/shared.ts";
 import { eventually } from "../support/eventually.ts";
 import { queryMysql } from "../support/mysql.ts";
 import { replication } from "./sinks.ts";
@@ -43,7 +45,7 @@ test("a renamed table takes its rows along, however the sink keeps it", async ()
     to: ["ods", "mart"],
     others: {
       hook: { type: "plugin", module: "./hook.mjs" },
-      told: { type: "kafka", brokers, topicPrefix: "told.", renamedTables: "announce" },
+      told: { type: "kafka", brokers, topicPrefix: "told." },
     },
     files: { "hook.mjs": PLUGIN },
     rules: (name) => [
@@ -106,7 +108,55 @@ test("a renamed table takes its rows along, however the sink keeps it", async ()
   const told = await readCommitted(brokers, `told.${name}.odder`);
   expect
     .soft([...new Set(told.map(({ value }) => `${value.Action} ${value.From?.Table ?? ""}`))])
-    .toEqual(["MOVE_IN odd", "DELETE "]);
+    .toEqual(["RESET ", "MOVE_IN odd", "DELETE "]);
+});
+
+test("Kafka's other formats and the Redis cache follow renames and dropped partitions", async () => {
+  const [{ brokers }, { url }] = await Promise.all([sharedKafka(), sharedValkey()]);
+  const formats = ["debezium", "canal"];
+  const pipeline = await replication({
+    others: {
+      ...Object.fromEntries(
+        formats.map((format) => [format, { type: "kafka", brokers, format, topicPrefix: `${format}.` }]),
+      ),
+      copied: { type: "kafka", brokers, topicPrefix: "copied.", bulkChanges: "copy" },
+      cache: {
+        type: "plugin",
+        module: join(import.meta.dirname, "../../examples/plugins/redis-cache.ts"),
+        options: { url },
+      },
+    },
+  });
+  const { name, run } = pipeline;
+  await run(`${filled("blue", 1)} ${filled("green", 2)} ${filled("plain", 3)}
+    CREATE TABLE guests (id BIGINT, nick VARCHAR(9), PRIMARY KEY (id, nick)) PARTITION BY RANGE COLUMNS (id, nick) (
+      PARTITION early VALUES LESS THAN (9007199254740993, 'm'), PARTITION late VALUES LESS THAN (MAXVALUE, MAXVALUE));
+    INSERT INTO guests VALUES (9007199254740992, 'zoe'), (9007199254740993, 'Émile'), (9007199254740993, 'Max');
+    CREATE TABLE shops (zone CHAR(2), n INT) PARTITION BY LIST COLUMNS (zone) (PARTITION a VALUES IN ('eu'), PARTITION b VALUES IN ('us'));
+    INSERT INTO shops VALUES ('eu', 1), ('eu', 1), ('us', 2)`);
+  await pipeline.start(WAIT_SECONDS);
+  await run(`RENAME TABLE blue TO spare, green TO blue, spare TO green; DELETE FROM blue WHERE id = 1;
+    ALTER TABLE plain ADD tier INT DEFAULT 4; RENAME TABLE plain TO tiered;
+    ALTER TABLE guests DROP PARTITION early; ALTER TABLE shops TRUNCATE PARTITION a; RENAME TABLE shops TO stores`);
+  await judging(pipeline, [...formats, "cache"])("blue", "green", "tiered", "guests", "stores");
+
+  const expected = { blue: ["2 2"], green: ["1 1", "2 1"], plain: [], tiered: ["1 3 4", "2 3 4"], stores: ["us 2"] };
+  const redis = await createClient({ url }).connect();
+  for (const [table, rows] of Object.entries({ ...expected, guests: [expect.stringMatching(/ Max$/)] })) {
+    for (const format of formats) {
+      const { counted } = mirrorsOf(await readCommitted(brokers, `${format}.${name}.${table}`));
+      expect.soft(counted, `${table} in ${format}`).toEqual(rows);
+    }
+    const cached = Object.entries(await redis.hGetAll(`cache:${name}.${table}`)).map(([field, value]) =>
+      Object.values(JSON.parse(field.startsWith("[") ? value : field)).join(" "),
+    );
+    expect.soft(cached.sort(), `${table} in Redis`).toEqual(rows);
+  }
+  redis.destroy();
+  const actions = async (table: string) =>
+    (await readCommitted(brokers, `copied.${name}.${table}`)).map(({ value }) => value.Action).slice(-3);
+  expect(await actions("tiered")).toEqual(["READ", "READ", "CUTOVER"]);
+  expect(await actions("guests")).toEqual(["RESET", "READ", "CUTOVER"]);
 });
 
 test("a rename needs no copy after a kill, a stop or a pause", async () => {

@@ -5,7 +5,8 @@ import { expect, onTestFinished } from "vitest";
 import { TopicNames } from "../../connectors/kafka/topic-names.ts";
 import { readAudit } from "../../replication/audit.ts";
 import { kafkaSettings } from "../../schemas/config/kafka.ts";
-import { qualifiedName, shardOf, type TableName } from "../../schemas/table.ts";
+import { membership } from "../../schemas/row-set.ts";
+import { qualifiedName, shardOf, type TableDefinition, type TableName } from "../../schemas/table.ts";
 import { TimeZone } from "../../schemas/time.ts";
 import { type Message, readCommitted } from "../kafka/consumer.ts";
 import { sharedKafka, sharedMysql, sharedPostgres, sharedTemporal } from "../servers/shared.ts";
@@ -34,32 +35,27 @@ function expectSameRows(held: Row[], expected: Row[], where: string, { mayLack =
   expect.soft(differences.slice(0, 6), where).toEqual([]);
 }
 
-function isAmong(row: Row, { column, ranges, values, nulls }) {
-  const value = row[column];
-  if (value === null) return nulls;
-  const isBelow = (bound: string) => (/^-?\d+$/.test(bound) ? BigInt(value) < BigInt(bound) : value < bound);
-  return (
-    values.includes(value) || ranges.some(({ from, below }) => !(from && isBelow(from)) && (!below || isBelow(below)))
-  );
-}
-
-/** The table as a consumer keeps it. After an ALTER it knows only the rows that were written since. */
-function consumed(messages: Message[]) {
-  const rows = new Map<string, Row[]>();
+/** The table as a consumer keeps it, up to a marker if one is given. After an ALTER it knows only the rows written since. */
+async function consumed(table: TableDefinition, messagesOf: (table: TableName) => Promise<Message[]>, until?: string) {
+  let rows = new Map<string, Row[]>();
   let isWhole = true;
-  for (const { key, value } of messages) {
-    const { Action, Before, After } = value;
+  for (const { key, value } of await messagesOf(table)) {
+    const { Action, EventID, Before, After, Where, From } = value;
+    if (Action === "RENAME_TABLE" && EventID === until) break;
     if (Before) rows.get(key ?? spell(Before))?.pop();
     if (After && key) rows.set(key, [After]);
     else if (After) rows.set(spell(After), [...(rows.get(spell(After)) ?? []), After]);
-    if (Action === "DELETE_ROWS") {
-      for (const [identity, [row]] of rows) if (row && isAmong(row, value.Where)) rows.delete(identity);
+    if (Where) {
+      const isRemoved = membership(Where, table);
+      for (const [identity, [row]] of rows) if (row && isRemoved((name) => row[name])) rows.delete(identity);
+    } else if (From) {
+      ({ rows, isWhole } = await consumed({ ...table, schema: From.Schema, table: From.Table }, messagesOf, EventID));
+    } else if (!Before && !After && Action !== "CUTOVER") {
+      rows.clear();
+      isWhole = Action !== "ALTER_TABLE";
     }
-    if (Before || After || Action === "CUTOVER" || Action === "DELETE_ROWS") continue;
-    rows.clear();
-    isWhole = Action !== "ALTER_TABLE";
   }
-  return { rows: [...rows.values()].flat(), isWhole };
+  return { rows, isWhole };
 }
 
 export async function session(url: string) {
@@ -141,9 +137,9 @@ export async function replication({ to = ["ods"], crm, pipeline, rules, others =
     expect.soft(await readColumns(onTarget, table), where).toEqual(await readColumns(onSource, table));
   }
 
-  async function expectInKafka(table: TableName, expected: Row[]) {
-    const { rows, isWhole } = consumed(await readCommitted(kafka.brokers, topicOf(table)));
-    expectSameRows(rows, expected, `${qualifiedName(table)} in Kafka`, { mayLack: !isWhole });
+  async function expectInKafka(table: TableDefinition, expected: Row[]) {
+    const { rows, isWhole } = await consumed(table, (each) => readCommitted(kafka.brokers, topicOf(each)));
+    expectSameRows([...rows.values()].flat(), expected, `${qualifiedName(table)} in Kafka`, { mayLack: !isWhole });
   }
 
   return {

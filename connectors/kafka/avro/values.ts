@@ -136,7 +136,7 @@ function counted(column: Column, engine: Engine, count: typeof daysAt): ValueWri
       return writeLong(out, value);
     }
     asJson(json.reset(""), bytes, start, end);
-    const text = json.bytes.toString("latin1", 0, json.length);
+    const { text } = json;
     if (text === "null") return out.byte(ABSENT);
     if (BigInt(text) > LONGEST) json.reset(String(LONGEST));
     asInteger(out, json.bytes, 0, json.length);

@@ -9,6 +9,7 @@ import {
   type Format,
   keyWriter,
   members,
+  membersOf,
   NULL,
   ObjectWriter,
   type StoredChange,
@@ -61,11 +62,9 @@ const writerOf = ({ kind }: Column) => (kind === "bytes" ? asLatin1 : asString);
 
 /** The earlier values of the columns that differ. */
 function changedColumns(before: string, after: string): string {
-  const [old, fresh] = [before, after].map(
-    (row) => new Map(Object.entries(JSON.parse(row) as Record<string, unknown>)),
-  );
+  const [old, fresh] = [before, after].map(membersOf);
   const changed = [...new Set([...old.keys(), ...fresh.keys()])].filter((name) => old.get(name) !== fresh.get(name));
-  return JSON.stringify(Object.fromEntries(changed.map((name) => [name, old.get(name) ?? null])));
+  return `{${changed.map((name) => `${JSON.stringify(name)}:${old.get(name) ?? null}`)}}`;
 }
 
 export function canalProblem({ definition, shard }: Target): Required<Problem> | undefined {
@@ -116,8 +115,9 @@ export const canalFormat: Format = {
           `${isReplayed(target, transaction, rowNumber) ? ',"replayed":true' : ""},"type":"${TYPES[action]}"}`,
       );
     };
+    const messageKey = keyWriter(target, writerOf);
     return {
-      key: keyWriter(target, writerOf),
+      key: messageKey,
       writeValue(out, change) {
         const { cells, action, before, after } = change;
         out.append(DATA);
@@ -132,6 +132,7 @@ export const canalFormat: Format = {
       },
       stored: {
         image,
+        keyOf: (row) => messageKey.fromMembers(membersOf(row)),
         write(out, change) {
           const { before, after } = change;
           out.raw(

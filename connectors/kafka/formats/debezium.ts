@@ -10,6 +10,7 @@ import {
   type Format,
   keyWriter,
   members,
+  membersOf,
   NULL,
   ObjectWriter,
   type StoredChange,
@@ -89,8 +90,9 @@ export const debeziumFormat = ({ debeziumDecimals }: KafkaSettings): Format => (
     const writerOf = (column: Column) => debeziumValue(column, definition.engine, debeziumDecimals);
     const image = new ObjectWriter(definition.columns, writerOf);
     const writeRest = restWriter(target);
+    const key = keyWriter(target, writerOf, SHARD_FIELD);
     return {
-      key: keyWriter(target, writerOf, SHARD_FIELD),
+      key,
       writeValue(out, change) {
         const { cells, before, after } = change;
         out.append(BEFORE);
@@ -103,6 +105,7 @@ export const debeziumFormat = ({ debeziumDecimals }: KafkaSettings): Format => (
       },
       stored: {
         image,
+        keyOf: (row) => key.fromMembers(membersOf(row)),
         write(out, change) {
           out.raw(`{"before":${change.before},"after":${change.after}`);
           writeRest(out, change);

@@ -32,7 +32,9 @@ export interface RowWriter {
 
 /** How a rows topic holds a table's rows, and how they are sent from there. */
 export interface StoredFormat {
-  image: RowWriter;
+  image: ObjectWriter;
+  /** The stored key of a stored row. */
+  keyOf(image: string): string;
   write(out: JsonBytes, change: StoredChange): void;
   /** Where the stored key, which is JSON, is not the message key itself: from one to the other, and back. */
   writeKey?(out: JsonBytes, messageKey: JsonBytes, cells: Cells, firstCell: number): void;
@@ -79,7 +81,15 @@ export const CLOSE_BRACE = 0x7d;
 /** The members of an object, without its braces. */
 export const members = (object: object): string => JSON.stringify(object).slice(1, -1);
 
+const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"`;
+const MEMBER = new RegExp(String.raw`(${STRING}):(${STRING}|\{[^}]*\}|[^,}]*)`, "g");
+
+/** By name, the JSON of each value that an `ObjectWriter` wrote. `JSON.parse` would round large numbers. */
+export const membersOf = (row: string): Map<string, string> =>
+  new Map(Array.from(row.matchAll(MEMBER), ([, name, json]) => [JSON.parse(name) as string, json]));
+
 interface Field {
+  name: string;
   column: number;
   /** `,"name":` */
   label: JsonBytes;
@@ -93,6 +103,7 @@ export class ObjectWriter {
 
   constructor(columns: Column[], writerOf: (column: Column) => ValueWriter, indexes = [...columns.keys()], more = "") {
     this.fields = indexes.map((column) => ({
+      name: columns[column].name,
       column,
       label: JsonBytes.of(`,${JSON.stringify(columns[column].name)}:`),
       write: writerOf(columns[column]),
@@ -118,6 +129,11 @@ export class ObjectWriter {
     out.append(this.ending);
     // The opening brace takes the place of the first comma.
     out.bytes[start] = 0x7b;
+  }
+
+  /** The same object, from values that are JSON already. */
+  fromMembers(row: Map<string, string>): string {
+    return `{${this.fields.map(({ name }) => `${JSON.stringify(name)}:${row.get(name)}`)}${this.ending.text}`;
   }
 }
 

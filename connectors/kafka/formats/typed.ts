@@ -7,7 +7,8 @@ import { NO_IMAGE } from "../../../schemas/change.ts";
 import type { RecordImage } from "../../../schemas/record.ts";
 import type { Target } from "../../../schemas/sink.ts";
 import { type Column, type ColumnKind, keyIndexes } from "../../../schemas/table.ts";
-import { asRecordValue, ObjectWriter, type RowWriter, type TableFormat } from "./format.ts";
+import { JsonBytes } from "../json-bytes.ts";
+import { asRecordValue, ObjectWriter, type RowWriter, type StoredFormat, type TableFormat } from "./format.ts";
 
 /** A key's bytes depend on its types, so they stay the same when its integers grow. */
 export const widened = (column: Column): Column =>
@@ -39,6 +40,7 @@ function fitted(text: unknown, { kind, scale, bits = 64, unsigned }: Column): Va
 }
 
 const cells = new Cells();
+const [sentKey, storedKey] = [new JsonBytes(), new JsonBytes()];
 
 export function typedTable({ definition }: Target, key: RowWriter, writeValue: TableFormat["writeValue"]): TableFormat {
   const { columns } = definition;
@@ -49,6 +51,14 @@ export function typedTable({ definition }: Target, key: RowWriter, writeValue: T
     for (const column of columns) cells.addValue(fitted(row[column.name], column));
     return firstCell;
   };
+  // No column has an empty name.
+  const writeKey: Required<StoredFormat>["writeKey"] = (out, messageKey, cells, firstCell) => {
+    keyColumns.write(out, cells, firstCell);
+    out.length--;
+    out.ascii(',"":');
+    out.base64(messageKey.bytes, 0, messageKey.length);
+    out.ascii("}");
+  };
   return {
     key,
     writeValue,
@@ -58,13 +68,12 @@ export function typedTable({ definition }: Target, key: RowWriter, writeValue: T
         cells.truncate(0);
         writeValue(out, { ...change, cells, before: addImage(change.before), after: addImage(change.after) });
       },
-      // No column has an empty name.
-      writeKey(out, messageKey, cells, firstCell) {
-        keyColumns.write(out, cells, firstCell);
-        out.length--;
-        out.ascii(',"":');
-        out.base64(messageKey.bytes, 0, messageKey.length);
-        out.ascii("}");
+      writeKey,
+      keyOf(image) {
+        cells.truncate(0);
+        key.write(sentKey.reset(""), cells, addImage(image));
+        writeKey(storedKey.reset(""), sentKey, cells, 0);
+        return storedKey.text;
       },
       writeMessageKey(out, storedKey) {
         const bytes = Buffer.from((JSON.parse(storedKey) as RecordImage)[""]!, "base64");

@@ -20,6 +20,15 @@ export const shardTag = (shard: Shard): string =>
 /** A shard's numbers rise, sort as text, and are never above their entries' offsets. */
 export const entryNumber = (number: number): string => String(number).padStart(16, "0");
 
+/** What ALTERs have done since a table's oldest entry. */
+export interface Alterations {
+  /** In the order in which they came. A row that lacks one has its value under an earlier name, or has this JSON. */
+  newColumns: ({ name: string } & ({ from: string } | { fill: string }))[];
+  formerNames: string[];
+}
+
+export const UNALTERED: Alterations = { newColumns: [], formerNames: [] };
+
 /** Where one shard's entries are. A shard with no note has none. */
 export interface RowsNote {
   /** The table's topic when the note was made. */
@@ -27,14 +36,20 @@ export interface RowsNote {
   partition: number;
   /** No entry has a lower offset. */
   from: number;
+  /** It has had no row since it was created or truncated. */
+  isEmpty?: true;
   /** The transforms under which the rows were sent. Absent until a copy has needed it. */
   shape?: string;
+  /** Present while the entries and these give exactly the source's rows, so that they can fill a renamed table. */
+  alterations?: Alterations;
   /** Between a RESET and its CUTOVER. */
   copy?: {
     /** Whether consumers hold rows from before the copy. The whole copy is then held. */
     replaces: boolean;
     /** The first number of this copy's held entries. Absent while it has none. */
     heldFrom?: number;
+    /** Those that count from the cutover on. */
+    alterations?: Alterations;
   };
   /** With no key: the number from which its entries are due to be added up. */
   addUpAt?: number;

@@ -72,6 +72,22 @@ export class Reconciliation {
     return this.withEntries((entries) => this.pass(entries, "add up"));
   }
 
+  /** Each row that consumers hold. A keyless one may come several times, each with a count that may be negative. */
+  forEachSent(take: (image: string, count: string) => void): Promise<void> {
+    return this.withEntries(async (entries) => {
+      for await (const block of entries.sorted()) {
+        for (const [key, value] of block) {
+          const end = key.lastIndexOf("\n");
+          if (value === null || key[end + 1] !== SENT) continue;
+          if (key[TAG_LENGTH] === KEYED) take(value, "1");
+          else take(key.slice(TAG_LENGTH + 1, end), value);
+          await this.out.makeRoom();
+          if (this.out.isCommitDue()) await this.out.commitSoFar();
+        }
+      }
+    });
+  }
+
   /** Deletes come first: a consumer may know a row by fewer columns than its message key has. */
   async cutOver(transaction: Transaction): Promise<void> {
     const { note, rows } = this;
@@ -83,7 +99,7 @@ export class Reconciliation {
         if (replaces) {
           await this.pass(entries, "remove");
           // From here on, a row that is not held may be one that the copy has sent.
-          this.out.note(rows.noteKey, { ...note, copy: { replaces: false, heldFrom } });
+          this.out.note(rows.noteKey, { ...note, copy: { ...note.copy, replaces: false } });
         }
         await this.pass(entries, "add");
       },

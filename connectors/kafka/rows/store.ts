@@ -1,17 +1,16 @@
-import { DELETE, NO_IMAGE, type Transaction } from "../../../schemas/change.ts";
-import { Failure } from "../../../schemas/failure.ts";
+import { DELETE, NO_IMAGE, READ, type Transaction } from "../../../schemas/change.ts";
 import type { ShardStep, Target } from "../../../schemas/sink.ts";
-import { keyColumns, shardName, type TableDefinition } from "../../../schemas/table.ts";
 import { COMPACTED } from "../checkpoints.ts";
 import type { Cluster } from "../cluster.ts";
-import type { Origin } from "../errors.ts";
-import type { Change, Format, RowWriter, StoredFormat } from "../formats/format.ts";
+import { copyAgain, type Origin } from "../errors.ts";
+import type { Change, Format, RowWriter, StoredChange, StoredFormat } from "../formats/format.ts";
 import { JsonBytes } from "../json-bytes.ts";
 import { noteKeys, type Notes } from "../notes.ts";
 import type { Outbox, OutgoingTopic } from "../outbox.ts";
 import { partitionOf } from "../partitioner.ts";
 import type { TopicSpec } from "../topics.ts";
-import { entryNumber, HELD, KEYED, KEYLESS, type RowsNote, SENT, shardTag } from "./entries.ts";
+import { expectSameIdentities, presentRow, withAlter } from "./alters.ts";
+import { entryNumber, HELD, KEYED, KEYLESS, type RowsNote, SENT, shardTag, UNALTERED } from "./entries.ts";
 import { type Publisher, Reconciliation } from "./reconcile.ts";
 import { cannotTell, removalTest } from "./removed.ts";
 
@@ -69,7 +68,8 @@ export class StoredRows {
 
   /** Comes before each batch of the shard's rows. */
   expectRows({ phase, definition }: Target): void {
-    const note = this.note ?? (this.note = this.newNote());
+    let { note } = this;
+    if (!note || note.isEmpty) this.note = note = { ...(note ?? this.newNote()), isEmpty: undefined };
     const { copy } = note;
     // A replayed change may disagree with the copied row, so only the cutover can say what it changed.
     const mayDisagree = phase === "catch-up" && definition.key.length > 0;
@@ -80,7 +80,7 @@ export class StoredRows {
   }
 
   add(change: Change, messageKey: JsonBytes | null, { image, writeKey }: StoredFormat, origin: Origin): void {
-    const { cells, before, after, transaction } = change;
+    const { cells, before, after } = change;
     if (!messageKey) {
       if (before !== NO_IMAGE) this.count(change, before, "-1", image, origin);
       if (after !== NO_IMAGE) this.count(change, after, "1", image, origin);
@@ -91,46 +91,68 @@ export class StoredRows {
     if (writeKey) writeKey(key, messageKey, cells, change.action === DELETE ? before : after);
     else key.append(messageKey);
     if (this.holds) {
-      if (transaction !== this.transaction) {
-        this.transaction = transaction;
-        this.transactionLine = JSON.stringify({ ...transaction, withoutCascades: undefined });
-      }
-      key.ascii(`\n${HELD}${entryNumber(this.nextNumber++)}`);
-      value.raw(`${this.transactionLine}\n[${change.rowNumber},${change.action},${change.keyChange}]\n`);
+      key.ascii(this.heldEnding());
+      value.raw(this.heldOpening(change));
     } else key.ascii(SENT_ENDING);
     if (change.action !== DELETE) image.write(value, cells, after);
     this.parts.outbox.add(this.to, this.partition, key, value.length > 0 ? value : null, origin);
   }
 
   /** Sends what the step means for consumers. That may take several transactions, and is safe to do again. */
-  async apply(step: ShardStep, publisher: Publisher): Promise<void> {
+  async apply(step: ShardStep, { image }: StoredFormat, publisher: Publisher): Promise<void> {
     const { note } = this;
     const shape = this.parts.notes.shapeOf(step.target.shard);
-    if (step.action === "RESET") {
-      this.note = note
-        ? { shape, ...note, copy: { replaces: true, heldFrom: this.nextNumber } }
-        : { ...this.newNote(), copy: { replaces: false } };
-      return;
-    }
-    if (!note) return;
-    const reconciliation = new Reconciliation(this, note, publisher, (note.shape ?? shape) !== shape);
+    const reconciliation = note && new Reconciliation(this, note, publisher, (note.shape ?? shape) !== shape);
     switch (step.action) {
-      case "ALTER_TABLE":
-        return expectSameIdentities(step, this.parts.format);
+      case "RESET":
+        this.note =
+          note && !note.isEmpty
+            ? { shape, ...note, copy: { replaces: true, heldFrom: this.nextNumber, alterations: UNALTERED } }
+            : { ...this.newNote(), alterations: note?.alterations, copy: { replaces: false, alterations: UNALTERED } };
+        return;
+      case "ALTER_TABLE": {
+        if (!note || note.isEmpty) return;
+        expectSameIdentities(step, this.parts.format);
+        const earlier = (note.copy ?? note).alterations;
+        const alterations = earlier && withAlter(earlier, step, image);
+        this.note = note.copy ? { ...note, copy: { ...note.copy, alterations } } : { ...note, alterations };
+        return;
+      }
       case "DELETE_ROWS":
-        if (note.copy) throw cannotTell(step);
-        return reconciliation.deleteAll(step.transaction, removalTest(step));
+        if (note?.copy) throw cannotTell(step);
+        return reconciliation?.deleteAll(step.transaction, removalTest(step));
       case "ADOPT":
-        this.note = { ...note, copy: undefined };
+        this.note = note && { ...note, alterations: undefined, copy: undefined };
         return;
       case "CUTOVER":
-        await reconciliation.cutOver(step.transaction);
-        this.note = { ...note, shape, copy: undefined };
+        await reconciliation?.cutOver(step.transaction);
+        this.note = note && { ...note, shape, alterations: note.copy?.alterations, copy: undefined };
         return;
-      default:
-        await reconciliation.deleteAll(step.transaction);
-        this.note = undefined;
+      default: {
+        await reconciliation?.deleteAll(step.transaction);
+        const stays = step.action === "CREATE_TABLE" || step.action === "TRUNCATE_TABLE";
+        this.note = stays ? { ...this.newNote(), alterations: UNALTERED, isEmpty: true } : undefined;
+      }
     }
+  }
+
+  /** Follows a RESET. Holds the rows of the table's earlier name as its copy, for the cutover to send. */
+  async fill(step: ShardStep, from: StoredRows, { image, keyOf }: StoredFormat, publisher: Publisher): Promise<void> {
+    const { note: earlier } = from;
+    const alterations = earlier?.alterations;
+    if (!alterations) throw copyAgain(step, "the rows that Kafka holds under its earlier name are not all exact");
+    const note = this.note!;
+    this.note = { ...note, copy: { ...note.copy!, heldFrom: this.nextNumber } };
+    // If this is cut short, the next copy finds these entries and removes them.
+    publisher.note(this.noteKey, this.note!);
+    const hasKey = step.target.definition.key.length > 0;
+    const opening = this.heldOpening({ transaction: step.transaction, rowNumber: 0, action: READ, keyChange: false });
+    await new Reconciliation(from, earlier, publisher).forEachSent((stored, count) => {
+      const row = image.fromMembers(presentRow(stored, alterations));
+      this.beginEntry(hasKey ? KEYED : KEYLESS);
+      key.raw((hasKey ? keyOf(row) : row) + this.heldEnding());
+      publisher.store(key, value.reset(hasKey ? opening + row : count));
+    });
   }
 
   async addUp(publisher: Publisher): Promise<void> {
@@ -157,6 +179,23 @@ export class StoredRows {
     this.parts.outbox.add(this.to, this.partition, key, value, origin);
   }
 
+  private heldEnding(): string {
+    return `\n${HELD}${entryNumber(this.nextNumber++)}`;
+  }
+
+  private heldOpening({
+    transaction,
+    rowNumber,
+    action,
+    keyChange,
+  }: Omit<StoredChange, "now" | "before" | "after">): string {
+    if (transaction !== this.transaction) {
+      this.transaction = transaction;
+      this.transactionLine = JSON.stringify({ ...transaction, withoutCascades: undefined });
+    }
+    return `${this.transactionLine}\n[${rowNumber},${action},${keyChange}]\n`;
+  }
+
   private beginEntry(kind: string): void {
     key.length = value.length = 0;
     key.ascii(this.tag);
@@ -166,28 +205,3 @@ export class StoredRows {
 
 const SENT_ENDING = `\n${SENT}`;
 const [key, value] = [new JsonBytes(), new JsonBytes(4096)];
-
-/** Later changes would not name the rows that consumers hold, which would then stay beside their successors. */
-function expectSameIdentities(step: ShardStep & { action: "ALTER_TABLE" }, format: Format): void {
-  const { target, previous, origins, transaction } = step;
-  const identifying = (table: TableDefinition) => (table.key.length > 0 ? keyColumns(table) : table.columns);
-  const spelling = (table: TableDefinition) =>
-    JSON.stringify([
-      table.key,
-      identifying(table).map(({ name, kind, scale }) => [name, kind, scale]),
-      format.keyTypes?.({ ...target, definition: table }),
-    ]);
-  const { definition, shard } = target;
-  const keepsValues = identifying(definition).every((column) => {
-    const origin = origins[definition.columns.indexOf(column)];
-    return "from" in origin && origin.from === column.name && !origin.converted;
-  });
-  if (keepsValues && spelling(previous) === spelling(definition)) return;
-  throw new Failure({
-    kind: "resync",
-    message: `${shardName(shard)} is copied again: an ALTER changed the columns by which Kafka's consumers know its rows.`,
-    remedy: "None is needed: consumers keep the earlier rows until the new copy is complete.",
-    shards: [shardName(shard)],
-    eventId: transaction.eventId,
-  });
-}

@@ -1,6 +1,5 @@
 import type { ColumnOrigin } from "../../../schemas/ddl.ts";
-import type { RowSet } from "../../../schemas/row-set.ts";
-import type { RowTest } from "../../../schemas/row-test.ts";
+import type { PartitionRows } from "../../../schemas/row-set.ts";
 import { renamedIn } from "../../../schemas/write-rules.ts";
 import type { Alteration, Drop } from "./alter-syntax.ts";
 import { type ColumnSyntax, resolveColumn } from "./column-syntax.ts";
@@ -17,7 +16,7 @@ import { writeRulesOf } from "./write-rules.ts";
 export interface AlteredTable {
   table: Table;
   origins: ColumnOrigin[];
-  removed?: RowSet | RowTest;
+  removed?: PartitionRows;
 }
 
 /** A column of the new table, with its old self and what the statement says of it. */

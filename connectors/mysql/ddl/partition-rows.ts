@@ -1,8 +1,7 @@
-/** The rows of some partitions: as a `RowSet`, which every sink can take, or else as a test of each row. */
+/** The rows of some partitions: as a `RowSet`, which a database deletes with one statement, or else as a `TupleSet`. */
 import { isDeepStrictEqual } from "node:util";
-import { DAY, OF_TIME } from "../../../schemas/partition-function.ts";
-import type { RowSet } from "../../../schemas/row-set.ts";
-import { columnsIn, type RowTest } from "../../../schemas/row-test.ts";
+import { columnsIn, DAY, OF_TIME } from "../../../schemas/partition-function.ts";
+import { type PartitionRows, type RowSet, type TupleSet, withColumnNames } from "../../../schemas/row-set.ts";
 import type { Expression } from "../../../schemas/write-rules.ts";
 import { spelledUtc } from "./fill.ts";
 import { type MysqlColumn, type Partitioning, requireNamed } from "./table.ts";
@@ -10,8 +9,11 @@ import { type MysqlColumn, type Partitioning, requireNamed } from "./table.ts";
 const [EARLIEST, LATEST] = [Date.parse("0001-01-01T00:00Z"), Date.parse("9999-12-31T23:59:59Z")];
 const RISING = ["YEAR", "YEAR_MONTH", "YEARWEEK", "TO_DAYS", "TO_SECONDS", "UNIX_TIMESTAMP"];
 
-export const partitionRows = (layout: Partitioning, places: number[], columns: MysqlColumn[]): RowSet | RowTest =>
-  asRowSet(layout, places, columns) ?? asRowTest(layout, places, columns);
+export const partitionRows = (layout: Partitioning, places: number[], columns: MysqlColumn[]): PartitionRows =>
+  withColumnNames(
+    asRowSet(layout, places, columns) ?? asTupleSet(layout, places, columns),
+    (name) => requireNamed(columns, name).name,
+  );
 
 /** The one of `RISING` that the expression comes to. */
 function risingFunction(expression: Expression): string | undefined {
@@ -67,7 +69,14 @@ function asRowSet(
     partitions.flatMap(({ tuples }, at) => (places.includes(at) === isRemoved ? tuples.flat() : []));
   const [values, others] = [true, false].map((isRemoved) => valuesOf(isRemoved).filter((value) => value !== null));
   const nulls = valuesOf(true).includes(null);
-  if (!rising) return { column, ranges: [], values, nulls, ...(kind === "text" && { otherValues: others }) };
+  if (!rising)
+    return {
+      column,
+      ranges: [],
+      values,
+      nulls,
+      ...(kind === "text" && { otherValues: others, collation: source.native.collation }),
+    };
   // A zero date gives 0 or NULL.
   if (values.some((value) => Number(value) <= 0) || (nulls && rising !== "YEAR")) return undefined;
   const ranges = values.flatMap((value) =>
@@ -76,10 +85,17 @@ function asRowSet(
   return { column, ranges, values: [], nulls };
 }
 
-function asRowTest({ by, isList, partitions }: Partitioning, places: number[], columns: MysqlColumn[]): RowTest {
+function asTupleSet({ by, isList, partitions }: Partitioning, places: number[], columns: MysqlColumn[]): TupleSet {
+  const collations = by.map((each) =>
+    "column" in each ? requireNamed(columns, each.column).native.collation : undefined,
+  );
+  const bound = (at: number) => partitions[at]?.tuples[0];
+  const tuplesOf = (isRemoved: boolean) =>
+    partitions.flatMap(({ tuples }, at) => (places.includes(at) === isRemoved ? tuples : []));
   return {
-    columns: by.flatMap(columnsIn).map((name) => requireNamed(columns, name).name),
-    kinds: by.map((each) => ("column" in each ? requireNamed(columns, each.column).kind : "integer")),
-    ...{ by, isList, partitions: partitions.map(({ tuples }) => tuples), places },
+    by: by.map((each, at) => ({ ...each, collation: collations[at] })),
+    ranges: isList ? [] : places.map((at) => ({ from: bound(at - 1), below: bound(at) })),
+    values: isList ? tuplesOf(true) : [],
+    otherValues: isList && collations.some(Boolean) ? tuplesOf(false) : undefined,
   };
 }

@@ -1,7 +1,6 @@
 /** Which rows each partition holds, so that a sink can delete those of one that is dropped or truncated. */
 import { evaluate, spelledTime } from "../../../schemas/partition-function.ts";
-import type { RowSet } from "../../../schemas/row-set.ts";
-import type { RowTest } from "../../../schemas/row-test.ts";
+import type { PartitionRows } from "../../../schemas/row-set.ts";
 import type { Expression } from "../../../schemas/write-rules.ts";
 import { Cursor } from "./cursor.ts";
 import { parseExpression } from "./expression.ts";
@@ -45,7 +44,7 @@ export function removedRows(
   after: Partitioning | undefined,
   change: PartitionChange | undefined,
   columns: MysqlColumn[],
-): RowSet | RowTest | undefined {
+): PartitionRows | undefined {
   if (!change || change.action === "BY" || change.action === "ADD") return undefined;
   if (change.action === "REORGANIZE") {
     // A row whose value is in no list afterwards is dropped.

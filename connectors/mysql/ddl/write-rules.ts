@@ -8,7 +8,7 @@ import type { Literal } from "./literal.ts";
 import type { Session } from "./session.ts";
 import { findNamed, type MysqlColumn, sameName, type Table } from "./table.ts";
 
-export const NO_RULES: WriteRules = { defaults: [], stamped: [], checks: [] };
+const NO_RULES: WriteRules = { defaults: [], stamped: [], checks: [] };
 
 /** The rules of `after`. `lineage` says of each of its columns which it was, and how the statement defines it. */
 export function writeRulesOf(

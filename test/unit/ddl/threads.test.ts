@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { ChangeBatch } from "../../../schemas/change.ts";
-import { rowTest } from "../../../schemas/row-test.ts";
+import { membership } from "../../../schemas/row-set.ts";
 import { pack, Unpacker } from "../../../workers/threads/messages.ts";
 import { logWith } from "./log.ts";
 
@@ -15,6 +15,11 @@ function passed(clause: string): any {
 
 test("a statement's effects pass from a reader's thread whole", () => {
   expect(passed("ADD raw VARBINARY(2) DEFAULT 'a'").origins[1]).toStrictEqual({ fill: Buffer.from("a") });
-  const isRemoved = rowTest(passed("TRUNCATE PARTITION a").removed);
-  expect(["2024-01-31", "2024-02-01", "2024-00-00"].map((day) => isRemoved([day]))).toEqual([true, false, undefined]);
+  const { removed, definition } = passed("TRUNCATE PARTITION a");
+  const isRemoved = membership(removed, definition);
+  expect(["2024-01-31", "2024-02-01", "2024-00-00"].map((day) => isRemoved(() => day))).toEqual([
+    true,
+    false,
+    undefined,
+  ]);
 });
