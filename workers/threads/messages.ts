@@ -61,6 +61,14 @@ export function pack({ batch, ...chunk }: LogChunk) {
   return [packed, own.map(({ buffer }) => buffer as Transferable)] as const;
 }
 
+/** A Buffer arrives as a bare array of bytes, wherever it lies. */
+function restoreBuffers(holder: object): void {
+  for (const [key, value] of Object.entries(holder) as [string, unknown][]) {
+    if (value instanceof Uint8Array) Reflect.set(holder, key, Buffer.from(value));
+    else if (value && typeof value === "object") restoreBuffers(value);
+  }
+}
+
 /** Gives one reader's chunks the objects that its caller knows tables and an unfinished transaction by. */
 export class Unpacker {
   private readonly definitions = new Map<string, TableDefinition>();
@@ -83,12 +91,9 @@ export class Unpacker {
     if (this.last && this.last.eventId === ids[0])
       batch.transactions[0] = Object.assign(this.last, batch.transactions[0]);
     this.last = batch.transactions.at(-1) ?? this.last;
-    for (const effect of chunk.ddl?.effects ?? []) {
+    restoreBuffers(chunk);
+    for (const effect of chunk.ddl?.effects ?? [])
       if ("definition" in effect) this.definitions.set(qualifiedName(effect.definition), effect.definition);
-      // A Buffer arrives as a bare array of bytes.
-      for (const origin of "origins" in effect ? effect.origins : [])
-        if ("fill" in origin && origin.fill && typeof origin.fill !== "string") origin.fill = Buffer.from(origin.fill);
-    }
     return { ...chunk, batch };
   }
 }

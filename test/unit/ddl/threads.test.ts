@@ -4,13 +4,17 @@ import { membership } from "../../../schemas/row-set.ts";
 import { pack, Unpacker } from "../../../workers/threads/messages.ts";
 import { logWith } from "./log.ts";
 
+function through(chunk: object): any {
+  const [packed] = pack({ batch: new ChangeBatch(), ...chunk } as never);
+  return new Unpacker([]).unpack(structuredClone(packed));
+}
+
 function passed(clause: string): any {
   const partitions = "PARTITION a VALUES LESS THAN (2), PARTITION b VALUES LESS THAN MAXVALUE";
   const ddl = logWith({ t: `(day DATE) PARTITION BY RANGE (MONTH(day)) (${partitions})` }).run(
     `ALTER TABLE t ${clause}`,
   );
-  const [packed] = pack({ batch: new ChangeBatch(), ddl } as never);
-  return new Unpacker([]).unpack(structuredClone(packed)).ddl!.effects[0];
+  return through({ ddl }).ddl.effects[0];
 }
 
 test("a statement's effects pass from a reader's thread whole", () => {
@@ -22,4 +26,9 @@ test("a statement's effects pass from a reader's thread whole", () => {
     false,
     undefined,
   ]);
+});
+
+test("so does a Buffer anywhere else in a chunk", () => {
+  const chunk = { ddl: { effects: [{ removed: { values: [null, Buffer.from("a")] } }] } };
+  expect(through(chunk).ddl).toStrictEqual(chunk.ddl);
 });
