@@ -5,9 +5,14 @@
  *   TUNNEL_TEST_SQLSERVER_SINK_URL=sqlserver://user:password@host:1433/scratch
  *   TUNNEL_TEST_ORACLE_SINK_URL=oracle://user:password@host:1521/service
  */
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { ID_COLUMN, remove, textColumn } from "../../connectors/conformance/batch-builder.ts";
 import { sinkConformance } from "../../connectors/conformance/suite.ts";
+import { SqlserverSession } from "../../connectors/sqlserver/connection.ts";
+import { SinkSession } from "../../connectors/sqlserver/sink/session.ts";
+import { Rows } from "../../connectors/sql/rows.ts";
+import { Cells } from "../../schemas/cells.ts";
+import { sqlserverSettings } from "../../schemas/config/sqlserver.ts";
 import { MODELLED_ENGINES, sqlHarness, sqlTrial } from "./harness.ts";
 import { privileges } from "./models/oracle.ts";
 import { openRelay } from "./relay.ts";
@@ -47,6 +52,31 @@ describe.each(MODELLED_ENGINES)("%s", (engine) => {
       { severity: "warning", message: expect.stringContaining("not yet been run against a real server") },
     ]);
   });
+});
+
+test("sqlserver: a session goes on after a rollback, which takes its staging tables and a failed ALTER's limit", async () => {
+  const { trial, url } = await sqlTrial("sqlserver");
+  const target = await trial.create(await trial.writer(), trial.target("undone"));
+  const { definition } = target;
+  const server = await SqlserverSession.open(sqlserverSettings.parse({ type: "sqlserver", url }), ".");
+  onTestFinished(() => server.close());
+  const session = new SinkSession(server);
+  const fields = definition.columns.map((column, cell) => ({ ...column, cell }));
+  function insert(...values: string[]) {
+    const cells = new Cells();
+    for (const value of values) cells.addText(value);
+    return session.insert({ name: definition, source: "mysql", fields, key: [fields[0]] }, new Rows([cells], [0]));
+  }
+  const run = vi.spyOn(server, "run");
+
+  await insert("1", "undone");
+  await expect(session.alter(definition, [`DROP TABLE [${definition.schema}].[missing]`])).rejects.toThrow();
+  await session.rollback();
+  await insert("2", "kept");
+  await session.commit();
+  await trial.expectRows(target, [["2", "kept"]]);
+  const texts = run.mock.calls.map(([{ text }]) => text);
+  expect(texts.findLast((text) => text.startsWith("SET LOCK_TIMEOUT"))).toBe("SET LOCK_TIMEOUT -1");
 });
 
 test("oracle: odd names stay names, and check names the missing grants", async () => {
