@@ -1,8 +1,8 @@
 import { type Column, type Index, qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
-import { tableFailure } from "./failures.ts";
+import { tableFailure } from "../failures.ts";
 import type { CaptureLog, Head } from "./log.ts";
 import type { Capture, CaptureServer, Shape } from "./server.ts";
-import { look, withMark } from "./watch.ts";
+import { observe, withBaseline } from "./watch.ts";
 
 /** The change tables at one moment. */
 export class Captures {
@@ -78,10 +78,8 @@ export async function describeTables(log: CaptureLog, catalog: Catalog, wanted: 
     const captures = await catalog.captures();
     const shapes: (Shape | undefined)[] = [];
     for (const table of tables) shapes.push(await catalog.best(captures, table));
-    const marksAt = await look(
-      log,
-      shapes.flatMap((shape) => shape?.definition ?? []),
-    );
+    const found = shapes.flatMap((shape) => shape?.definition ?? []);
+    const baselinesAt = await observe(log, found);
     const head = await log.head();
     const later = await catalog.captures();
     const stamp = captures.stamp(tables);
@@ -100,8 +98,8 @@ export async function describeTables(log: CaptureLog, catalog: Catalog, wanted: 
       if (floor <= head.captured) ready.push(shape.definition);
     }
     if (ready.length < tables.length) continue;
-    const marks = await marksAt(head);
-    return { head, definitions: ready.map((definition, at) => withMark(definition, marks[at])), stamp };
+    const baselines = await baselinesAt(head);
+    return { head, definitions: ready.map((definition, at) => withBaseline(definition, baselines[at])), stamp };
   }
 }
 

@@ -1,7 +1,8 @@
 import { ChangeBatch, DELETE, INSERT, NO_IMAGE, type Transaction, UPDATE } from "../../schemas/change.ts";
 import { BATCH_BYTES } from "../../schemas/source.ts";
 import type { TableDefinition } from "../../schemas/table.ts";
-import { blame, needsCopy, tableFailure } from "./failures.ts";
+import { needsCopy, tableFailure } from "../failures.ts";
+import { blame } from "./failures.ts";
 import type { CaptureLog } from "./log.ts";
 import { commitOf } from "./points.ts";
 import { type ChangeFormat, type Commit, type Emit, stateOf } from "./server.ts";

@@ -1,7 +1,8 @@
 import { ChangeBatch, NO_IMAGE, READ } from "../../schemas/change.ts";
 import { BATCH_BYTES, type Key, type KeyRange, type RangeRows, type Start } from "../../schemas/source.ts";
 import { type Column, keyColumns, keyIndexes, type TableDefinition, type TableName } from "../../schemas/table.ts";
-import { blame, needsCopy, tableFailure } from "./failures.ts";
+import { needsCopy, tableFailure } from "../failures.ts";
+import { blame } from "./failures.ts";
 import type { CaptureLog } from "./log.ts";
 import type { Dialect } from "./server.ts";
 import { failedBecause, Pager, type Query, type Row } from "./session.ts";

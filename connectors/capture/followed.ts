@@ -3,15 +3,17 @@ import type { Ddl, DdlAction, TableEffect } from "../../schemas/ddl.ts";
 import type { FollowedTable } from "../../schemas/source.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
 import type { Microseconds } from "../../schemas/time.ts";
+import { greatest, least } from "../bigints.ts";
+import { needsCopy, tableFailure } from "../failures.ts";
 import type { Captures, Catalog } from "./catalog.ts";
 import type { ReadTable } from "./changes.ts";
 import { effectOfStatements, effectOfSwitch, mismatch, redact } from "./evolution.ts";
-import { lostPosition, needsCopy, tableFailure } from "./failures.ts";
+import { lostPosition } from "./failures.ts";
 import type { CaptureLog, Progress } from "./log.ts";
-import { afterDdlOf, commitAt, greater, parsePoint, type Place, type Point } from "./points.ts";
-import { type Commit, type Mark, type Statement, stateOf } from "./server.ts";
+import { afterDdlOf, commitAt, parsePoint, type Place, type Point } from "./points.ts";
+import { type Baseline, type Commit, type Statement, stateOf } from "./server.ts";
 import { quoteTable } from "./sql.ts";
-import { withMark } from "./watch.ts";
+import { withBaseline } from "./watch.ts";
 
 /** A worker this close to the limit could lose the race with pruning. */
 const RETENTION_SHARE = 0.99;
@@ -66,12 +68,12 @@ export class FollowedTables {
     return this.readable.map(({ definition }) => definition);
   }
 
-  /** Puts the marks, which come by `qualifiedName`, into the definitions. */
-  mark(marks: Map<string, Mark>): TableEffect[] {
+  /** Puts the baselines, which come by `qualifiedName`, into the definitions. */
+  store(baselines: Map<string, Baseline>): TableEffect[] {
     return this.tables.flatMap((table): TableEffect[] => {
-      const mark = marks.size > 0 && marks.get(qualifiedName(table.name));
-      if (!mark || !table.definition) return [];
-      table.definition = withMark(table.definition, mark);
+      const baseline = baselines.size > 0 && baselines.get(qualifiedName(table.name));
+      if (!baseline || !table.definition) return [];
+      table.definition = withBaseline(table.definition, baseline);
       return [{ table: table.name, action: "SOURCE_STATE", definition: table.definition }];
     });
   }
@@ -147,7 +149,7 @@ export class FollowedTables {
       if (event && event.commit <= through + 1n) events.push(event);
     }
     if (events.length === 0) return undefined;
-    const commit = events.map((event) => event.commit).reduce((first, second) => (first < second ? first : second));
+    const commit = events.map((event) => event.commit).reduce(least);
     return { commit, apply: () => this.apply(events.filter((event) => event.commit === commit)) };
   }
 
@@ -174,9 +176,9 @@ export class FollowedTables {
 
     const successor = captures.of(name).length > 1 ? await this.catalog.best(captures, name) : undefined;
     const floor = successor?.capture.id === capture.id ? undefined : successor?.capture.floor;
-    const switchAt = floor === undefined ? undefined : greater(floor + 1n, next);
+    const switchAt = floor === undefined ? undefined : greatest(floor + 1n, next);
     const unread = statements.filter(
-      ({ capture: id, commit }) => id === capture.id && afterDdlOf(commit) > greater(place, table.start.place),
+      ({ capture: id, commit }) => id === capture.id && afterDdlOf(commit) > greatest(place, table.start.place),
     );
     if (unread.length > 0 && (switchAt === undefined || unread[0].commit <= switchAt)) {
       const together = unread.filter(({ commit }) => commit === unread[0].commit);
@@ -218,4 +220,4 @@ export class FollowedTables {
   }
 }
 
-const delivered = (table: Table, place: Place): Commit => commitAt(greater(place, table.start.place));
+const delivered = (table: Table, place: Place): Commit => commitAt(greatest(place, table.start.place));

@@ -4,6 +4,7 @@ import type { Transaction } from "../../schemas/change.ts";
 import type { CaptureSettings } from "../../schemas/config/capture.ts";
 import { Failure } from "../../schemas/failure.ts";
 import { type Position, positionAt } from "../../schemas/position.ts";
+import { slices } from "../../schemas/slices.ts";
 import type { Start } from "../../schemas/source.ts";
 import type { TableName } from "../../schemas/table.ts";
 import { durationMilliseconds, type Microseconds, TimeZone } from "../../schemas/time.ts";
@@ -138,8 +139,7 @@ export class CaptureLog {
   async changed<Table>(tables: Table[], changeTableOf: (table: Table) => TableName, after: Commit, through: Commit) {
     const { dialect, commitColumn, pool } = this.server;
     const changed: Table[] = [];
-    for (let first = 0; first < tables.length && after < through; first += PROBES_AT_ONCE) {
-      const group = tables.slice(first, first + PROBES_AT_ONCE);
+    for (const group of after < through ? slices(tables, PROBES_AT_ONCE) : []) {
       const probe = (bind: Bind, table: Table, index: number) => {
         const where = this.within(reference(dialect, commitColumn), after, through, bind);
         const rows = select({ columns: ["1"], from: quoteTable(dialect, changeTableOf(table)), where });
@@ -163,7 +163,7 @@ export class CaptureLog {
     return [`${column} > ${bind(this.bytes(after))}`, `${column} <= ${bind(this.bytes(through))}`];
   }
 
-  bytes(commit: Commit): Buffer {
+  private bytes(commit: Commit): Buffer {
     return Buffer.from(commitHex(commit, this.server.commitDigits), "hex");
   }
 

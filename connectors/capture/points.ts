@@ -11,7 +11,6 @@ export const afterRowsOf = (commit: Commit): Place => commit * 2n + 1n;
 /** The last commit whose rows lie at or before the place. */
 export const commitAt = (place: Place): Commit => (place - 1n) / 2n;
 
-export const greater = (first: bigint, second: bigint): bigint => (first > second ? first : second);
 export const commitOf = (hex: string): Commit => BigInt(`0x${hex}`);
 
 export interface Point {

@@ -44,18 +44,19 @@ export interface CaptureState<Layout = unknown> {
   layout: Layout;
   /** Nothing shows yet that the change table is being filled, so it may lack changes until it has its first. */
   awaitsFirstChange?: true;
-  mark?: Mark;
+  /** See `baselineOf`. */
+  mark?: Baseline;
 }
 
-/** What a look at a table showed. It holds none of its values. */
-export interface Sighting<Signs = unknown> {
+/** What a table was like at one moment. It holds none of its values. */
+export interface Observation<Signs = unknown> {
   /** At least so many. */
   rows: number;
   signs: Signs;
 }
 
-/** A sighting that shows every commit up to `after` and none past `through`, both in decimal digits. */
-export interface Mark extends Sighting {
+/** An observation that later ones are compared with. It shows every commit up to `after` and none past `through`, both in decimal digits. */
+export interface Baseline extends Observation {
   after: string;
   through: string;
   time: Microseconds;
@@ -66,20 +67,22 @@ export interface TableWatch<Signs = unknown> {
   /** Conditions on the change table `t`. */
   isInsert: string;
   isDelete: string;
-  /** Undefined for a table that cannot be seen just now. `capturedInserts` counts a table's since its mark. */
-  look(
+  /** Undefined for a table that cannot be seen just now. `capturedInserts` counts a table's since its baseline. */
+  observe(
     tables: TableDefinition[],
     capturedInserts: (index: number) => Promise<number>,
-  ): Promise<(Sighting<Signs> | undefined)[]>;
-  /** What was missed between two sightings, if anything. `captured` says what the changes in between add up to. */
+  ): Promise<(Observation<Signs> | undefined)[]>;
+  /** What was missed between two observations, if anything. `captured` says what the changes in between add up to. */
   missedWrite(
-    then: Sighting<Signs>,
-    now: Sighting<Signs>,
+    then: Observation<Signs>,
+    now: Observation<Signs>,
     captured: () => Promise<{ leastRows: number; mostDeletes: number }>,
   ): Promise<string | undefined>;
 }
 
 export const stateOf = <Layout>(definition: TableDefinition) => definition.sourceState as CaptureState<Layout>;
+
+export const baselineOf = (definition: TableDefinition) => stateOf(definition).mark;
 
 /** A change table and its source table, as the catalog has them now. */
 export interface Shape {

@@ -1,5 +1,5 @@
 import { Pool } from "tarn";
-import { Failure, type FailureReport } from "../../schemas/failure.ts";
+import { Failure } from "../../schemas/failure.ts";
 
 /** A result row, with each value as the driver gives it. */
 export type Row = unknown[];
@@ -29,19 +29,27 @@ const IDLE_MILLISECONDS = 60_000;
 
 const NO_LIMIT = 2 ** 31 - 1;
 
-/** An error that the server answered with. `reason` is set where the caller can say more than the driver. */
+/** Why a server refused a query, where the caller can say more than the driver. */
+export type Reason = "missing-object" | "denied" | "lock-timeout";
+
+/** An error that the server answered with. All but a missing grant are tried again, with `remedy`. */
 export class ServerFailure extends Failure {
   constructor(
-    report: FailureReport,
+    message: string,
+    remedy: string,
     readonly code: number,
-    readonly reason?: "missing-object" | "denied" | "lock-timeout",
+    readonly reason?: Reason,
   ) {
-    super(report);
+    super(
+      reason === "denied"
+        ? { kind: "stop", message, remedy: "Run `tunnel check`, which prints the grants, then `tunnel resume`." }
+        : { kind: "retry", message, remedy },
+    );
   }
 }
 
-export const failedBecause = (error: unknown, reason: ServerFailure["reason"]): error is ServerFailure =>
-  error instanceof ServerFailure && error.reason === reason;
+export const failedBecause = (error: unknown, ...reasons: Reason[]): error is ServerFailure =>
+  error instanceof ServerFailure && reasons.includes(error.reason!);
 
 /** About what a row takes in memory. */
 export function rowBytes(row: Row): number {
@@ -50,7 +58,7 @@ export function rowBytes(row: Row): number {
   return bytes;
 }
 
-export interface Page {
+interface Page {
   rows: Row[];
   bytes: number;
   /** Whether the query had more rows than were taken. */
@@ -113,6 +121,16 @@ export class SessionPool {
 
   async query<Shape extends Row>(text: string, ...parameters: Parameter[]): Promise<Shape[]> {
     return (await this.page({ text, parameters })).rows as Shape[];
+  }
+
+  /** Undefined when the server refuses it for one of the reasons. */
+  async queryUnless<Shape extends Row>(reasons: Reason[], text: string, ...parameters: Parameter[]) {
+    try {
+      return await this.query<Shape>(text, ...parameters);
+    } catch (error) {
+      if (failedBecause(error, ...reasons)) return undefined;
+      throw error;
+    }
   }
 
   async page(query: Query, maxBytes?: number): Promise<Page> {

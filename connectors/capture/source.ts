@@ -3,15 +3,16 @@ import { backfillOf, type StartFrom } from "../../schemas/config/pipeline.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
 import { Failure } from "../../schemas/failure.ts";
 import type { Source, Start } from "../../schemas/source.ts";
+import { PollingReader } from "../polling-reader.ts";
 import { Catalog, describeTables } from "./catalog.ts";
 import { checkCapture } from "./check.ts";
 import { keyAfter, readRange } from "./copy.ts";
 import { FollowedTables } from "./followed.ts";
 import { CaptureLog, type Head } from "./log.ts";
 import { afterRowsOf, captureOrder } from "./points.ts";
-import { CaptureReader } from "./reader.ts";
 import type { CaptureServer } from "./server.ts";
 import { openSnapshot } from "./snapshot.ts";
+import { CaptureStream } from "./stream.ts";
 import { Watch } from "./watch.ts";
 
 /** A source that polls the change tables which the database's own capture program fills. */
@@ -53,7 +54,7 @@ export function captureSource(
       await tables.verify(start.place);
       const watch = new Watch(log, context.log);
       await watch.open(tables.definitions, progress);
-      return new CaptureReader(log, tables, watch, start);
+      return new PollingReader(new CaptureStream(log, tables, watch, start));
     },
 
     async close() {

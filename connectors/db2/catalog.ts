@@ -1,9 +1,11 @@
 import type { Problem } from "../../schemas/failure.ts";
 import { type Column, qualifiedName, type TableName } from "../../schemas/table.ts";
+import { greatest } from "../bigints.ts";
 import { groupIndexes, keyAndIndexes } from "../capture/catalog.ts";
-import { commitOf, greater } from "../capture/points.ts";
+import { commitOf } from "../capture/points.ts";
 import type { Capture, CaptureState, Commit, Shape } from "../capture/server.ts";
 import type { SessionPool } from "../capture/session.ts";
+import { error, warning } from "../failures.ts";
 import type { Layout } from "./changes.ts";
 import { type CatalogRow, COLUMNS_QUERY, columnOf, isLong } from "./columns.ts";
 import { controlTable, dataCaptureSql, registerCommand, subscribeSql } from "./registration.ts";
@@ -37,7 +39,7 @@ export async function listCaptures(pool: SessionPool, captureSchema: string): Pr
   return rows.map(
     ([schema, table, owner, name, state, dataCapture, oldest, newest, created, changeTableCreated, ...stamp]) => {
       const changeTable = { schema: owner, table: name };
-      const floor = greater(commitOf(oldest || "0"), pruned.get(qualifiedName({ schema, table })) ?? 0n);
+      const floor = greatest(commitOf(oldest || "0"), pruned.get(qualifiedName({ schema, table })) ?? 0n);
       // Debezium's ADDTABLE sets the state itself, and Capture takes the table up only at its next `reinit`.
       const isUnproven = !oldest && !newest;
       return {
@@ -127,7 +129,7 @@ export async function readShape(
     const [name, type] = row;
     const column = columnOf(row);
     const leftOut = (why: string, remedy: string) =>
-      problems.push({ severity: "warning", message: `column ${name} is left out: ${why}.`, remedy });
+      problems.push(warning(`column ${name} is left out: ${why}.`, remedy));
     if (!column)
       leftOut(`a CD table does not hold values of type ${type}`, "Use VARCHAR or VARBINARY if the values fit.");
     else if (!storedAs(name)) leftOut("the CD table does not have it", registerAgain);
@@ -135,38 +137,24 @@ export async function readShape(
     else if (isLong(column) && !(isKept(column) && (splits === "Y" || oldValueOf(name))))
       leftOut("the CD table does not keep its old and new values whole", registerAgain);
     else if (isKept(column)) columns.push(column);
-    else
-      problems.push({
-        severity: "error",
-        message: `column ${name} has another type in the CD table.`,
-        remedy: registerAgain,
-      });
+    else problems.push(error(`column ${name} has another type in the CD table.`, registerAgain));
   }
 
   const hasOldValue = ({ name }: Column) => oldValueOf(name) !== undefined;
   const layout = { splitsUpdates: splits === "Y", beforePrefix: prefix && columns.every(hasOldValue) ? prefix : null };
   if (!layout.splitsUpdates && layout.beforePrefix === null) {
-    problems.push({
-      severity: "error",
-      message: "its CD table does not keep an update's old values.",
-      remedy: registerAgain,
-    });
+    problems.push(error("its CD table does not keep an update's old values.", registerAgain));
   }
   if (subscribers.length > 0 && !subscribers.some(([qualifier]) => qualifier === "TUNNEL")) {
-    problems.push({
-      severity: "warning",
-      message: "its changes can be pruned as soon as other subscribers have them, which would lose the position.",
-      remedy: [...subscribeSql(captureSchema, table), "COMMIT;"].join("\n"),
-    });
+    const message = "its changes can be pruned as soon as other subscribers have them, which would lose the position.";
+    problems.push(warning(message, [...subscribeSql(captureSchema, table), "COMMIT;"].join("\n")));
   }
   const { awaitsFirstChange } = capture;
   if (awaitsFirstChange && capture.floor !== undefined) {
-    problems.push({
-      severity: "warning",
-      message:
-        "none of its changes has been captured yet. It is copied again at the first, in case earlier ones were missed.",
-      remedy: `If Capture has not been told of its registration, run: asnccmd capture_server=DATABASE capture_schema=${captureSchema} reinit`,
-    });
+    const message =
+      "none of its changes has been captured yet. It is copied again at the first, in case earlier ones were missed.";
+    const command = `asnccmd capture_server=DATABASE capture_schema=${captureSchema} reinit`;
+    problems.push(warning(message, `If Capture has not been told of its registration, run: ${command}`));
   }
   const sourceState: CaptureState<Layout> = {
     version: 1,

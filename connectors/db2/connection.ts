@@ -2,14 +2,22 @@ import { resolve } from "node:path";
 import type { Db2Settings } from "../../schemas/config/db2.ts";
 import { addressOf } from "../../schemas/config/url.ts";
 import { Failure, messageOf } from "../../schemas/failure.ts";
-import { GROUP_BYTES, type Query, type Row, rowBytes, ServerFailure, type Session } from "../capture/session.ts";
+import {
+  GROUP_BYTES,
+  type Query,
+  type Reason,
+  type Row,
+  rowBytes,
+  ServerFailure,
+  type Session,
+} from "../capture/session.ts";
 import { type Cursor, type Database, loadDriver } from "./driver.ts";
 
 const FETCH_ARRAY = 3;
 
 /** Errors whose text names objects only. Others can quote values. */
 const QUOTABLE = new Set([204, 206, 551, 552, 668, 911, 1224, 1598, 30061, 30081, 30082, 30108]);
-const REASONS = new Map<number, ServerFailure["reason"]>([
+const REASONS = new Map<number, Reason>([
   [204, "missing-object"],
   [206, "missing-object"],
   [551, "denied"],
@@ -27,13 +35,9 @@ const REMEDIES = new Map([
 function translate(error: unknown): Error {
   const { sqlcode, message = messageOf(error) } = error as { sqlcode?: number; message?: string };
   const code = Math.abs(sqlcode || Number(/\bSQL(\d{4,5})N\b/.exec(message)?.[1] ?? 0));
-  const reason = REASONS.get(code);
-  const report =
-    reason === "denied"
-      ? { kind: "stop" as const, remedy: "Run `tunnel check`, which prints the grants, then `tunnel resume`." }
-      : { kind: "retry" as const, remedy: REMEDIES.get(code) ?? "It is tried again. If it lasts, run `tunnel check`." };
+  const remedy = REMEDIES.get(code) ?? "It is tried again. If it lasts, run `tunnel check`.";
   const text = code === 0 || QUOTABLE.has(code) ? `Db2: ${message.trim()}` : `Db2 error SQLCODE -${code}.`;
-  return new ServerFailure({ ...report, message: text }, code, reason);
+  return new ServerFailure(text, remedy, code, REASONS.get(code));
 }
 
 export function connectionString(settings: Db2Settings, directory: string): string {

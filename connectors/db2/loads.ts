@@ -1,6 +1,6 @@
 import { qualifiedName, type TableDefinition } from "../../schemas/table.ts";
 import { blame } from "../capture/failures.ts";
-import type { Sighting, TableWatch } from "../capture/server.ts";
+import type { Observation, TableWatch } from "../capture/server.ts";
 import { failedBecause, readPage, ServerFailure, type SessionPool } from "../capture/session.ts";
 import { buildQuery } from "../capture/sql.ts";
 import { dialect, tableName } from "./columns.ts";
@@ -8,7 +8,7 @@ import type { Db2Session } from "./connection.ts";
 
 export const HISTORY = { schema: "SYSIBMADM", table: "DB_HISTORY" };
 
-/** A table is counted only so far beyond its new rows, which keeps a look short. */
+/** A table is counted only so far beyond its new rows, which keeps the query short. */
 const COUNTED_ROWS = 1000;
 const NOT_ACCESSIBLE = 668;
 
@@ -37,8 +37,8 @@ async function countRows(session: Db2Session, table: TableDefinition, limit: num
   try {
     return (await readPage(session, query)).rows[0][0] as number;
   } catch (error) {
-    const isBusy = error instanceof ServerFailure && (error.code === NOT_ACCESSIBLE || error.reason === "lock-timeout");
-    if (isBusy || failedBecause(error, "missing-object")) return undefined;
+    const isLoading = error instanceof ServerFailure && error.code === NOT_ACCESSIBLE;
+    if (isLoading || failedBecause(error, "lock-timeout", "missing-object")) return undefined;
     throw error;
   }
 }
@@ -48,12 +48,12 @@ export const watchLoads = (pool: SessionPool, source: string): TableWatch<Signs>
   isInsert: "t.IBMSNAP_OPERATION = 'I'",
   isDelete: "t.IBMSNAP_OPERATION = 'D'",
 
-  async look(tables, capturedInserts) {
+  async observe(tables, capturedInserts) {
     const loads = await lastLoads(pool);
     const session = (await pool.open()) as Db2Session;
     try {
       await session.execute("SET CURRENT LOCK TIMEOUT 2");
-      const sightings: (Sighting<Signs> | undefined)[] = [];
+      const observations: (Observation<Signs> | undefined)[] = [];
       for (const [at, table] of tables.entries()) {
         // As many again may not have been captured yet.
         const limit = COUNTED_ROWS + 2 * (await capturedInserts(at));
@@ -61,9 +61,9 @@ export const watchLoads = (pool: SessionPool, source: string): TableWatch<Signs>
           Promise.reject(blame(error, source, table)),
         );
         const signs = { loaded: loads.get(qualifiedName(table)) ?? "", hasMoreRows: rows === limit };
-        sightings.push(rows === undefined ? undefined : { rows, signs });
+        observations.push(rows === undefined ? undefined : { rows, signs });
       }
-      return sightings;
+      return observations;
     } finally {
       session.close();
     }

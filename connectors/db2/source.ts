@@ -4,11 +4,13 @@ import type { ConnectorContext } from "../../schemas/connector.ts";
 import { Failure, type Problem } from "../../schemas/failure.ts";
 import type { Source } from "../../schemas/source.ts";
 import type { TableName } from "../../schemas/table.ts";
-import { commitOf, greater } from "../capture/points.ts";
+import { greatest } from "../bigints.ts";
+import { commitOf } from "../capture/points.ts";
 import type { Capture, CaptureProgress, CaptureServer } from "../capture/server.ts";
 import { failedBecause, type Session, SessionPool } from "../capture/session.ts";
 import { captureSource } from "../capture/source.ts";
 import { spellDatetime } from "../capture/spelling.ts";
+import { error, note } from "../failures.ts";
 import { listCaptures, readShape } from "./catalog.ts";
 import { changeFormat } from "./changes.ts";
 import { type CatalogRow, COLUMNS_QUERY, dialect, quoteName, tableName } from "./columns.ts";
@@ -86,7 +88,7 @@ class Db2Capture implements CaptureServer {
     }
     return {
       log: log ?? "",
-      captured: log === null || sequences.length === 0 ? undefined : sequences.map(commitOf).reduce(greater),
+      captured: log === null || sequences.length === 0 ? undefined : sequences.map(commitOf).reduce(greatest),
       settled: times.map((time) => spellDatetime(time, 6)),
       now: spellDatetime(now, 6),
       utcNow: spellDatetime(utcNow, 6),
@@ -124,28 +126,18 @@ class Db2Capture implements CaptureServer {
   }
 
   async check(): Promise<Problem[]> {
-    const problems: Problem[] = [
-      {
-        severity: "note",
-        message: "Capture does not see the rows of an attached or detached partition, or work that is not logged.",
-        remedy: "Run `tunnel resync` for a table after either.",
-      },
-    ];
+    const unseen = "Capture does not see the rows of an attached or detached partition, or work that is not logged.";
+    const problems = [note(unseen, "Run `tunnel resync` for a table after either.")];
     const [[version]] = await this.pool.query<[number]>("SELECT MAX(VERSIONNUMBER) FROM SYSIBM.SYSVERSIONS");
-    if (version < 11_010_000) {
-      problems.push({ severity: "error", message: "This Db2 is too old.", remedy: "Use Db2 11.1 or later." });
-    }
-    for (const table of [
-      ...CONTROL_TABLES.map((name) => ({ schema: this.schema, table: `IBMSNAP_${name}` })),
-      HISTORY,
-    ]) {
+    if (version < 11_010_000) problems.push(error("This Db2 is too old.", "Use Db2 11.1 or later."));
+    const controlTables = CONTROL_TABLES.map((name) => ({ schema: this.schema, table: `IBMSNAP_${name}` }));
+    for (const table of [...controlTables, HISTORY]) {
       try {
         await this.pool.query(`SELECT 1 FROM ${tableName(table)} WHERE 1 = 0`);
-      } catch (error) {
-        if (failedBecause(error, "missing-object")) return [...problems, this.noControlTables()];
-        if (!failedBecause(error, "denied")) throw error;
-        const remedy = this.grantRemedy(table);
-        problems.push({ severity: "error", message: `The account may not read ${tableName(table)}.`, remedy });
+      } catch (cause) {
+        if (failedBecause(cause, "missing-object")) return [...problems, this.noControlTables()];
+        if (!failedBecause(cause, "denied")) throw cause;
+        problems.push(error(`The account may not read ${tableName(table)}.`, this.grantRemedy(table)));
       }
     }
     return problems;
@@ -157,7 +149,7 @@ class Db2Capture implements CaptureServer {
     const message = "its row or column access control may hide rows or values from a copy.";
     const remedy =
       "Make its permissions and masks pass everything for this account, then set `readsUnfiltered: true` on the connection.";
-    return [{ severity: "error", message, remedy }];
+    return [error(message, remedy)];
   }
 
   async captureRemedy(table: TableName): Promise<string> {
@@ -193,11 +185,7 @@ class Db2Capture implements CaptureServer {
   }
 
   private ifReadable(query: string) {
-    return this.pool
-      .query(query)
-      .catch((error) =>
-        failedBecause(error, "missing-object") || failedBecause(error, "denied") ? undefined : Promise.reject(error),
-      );
+    return this.pool.queryUnless(["missing-object", "denied"], query);
   }
 
   private control(name: string): string {

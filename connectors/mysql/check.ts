@@ -1,6 +1,7 @@
 import { backfillOf, type PipelineSettings } from "../../schemas/config/pipeline.ts";
 import { messageOf, type Problem } from "../../schemas/failure.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
+import { error, note, warning } from "../failures.ts";
 import type { Access } from "./access.ts";
 import { channelFrom, NOT_A_REPLICA } from "./backfill/replica.ts";
 import { Dump, DUMP_SETTINGS } from "./binlog/dump.ts";
@@ -17,10 +18,6 @@ const OLDEST_MARIADB = 100500;
 const LARGE_SKEW_MILLISECONDS = 500;
 /** The answers to a login, statement or dump that lacks a privilege. */
 const DENIED = [...LOGIN_DENIED, ...SELECT_DENIED, ...GLOBAL_PRIVILEGE_DENIED];
-
-const error = (message: string, remedy: string): Problem => ({ severity: "error", message, remedy });
-const warning = (message: string, remedy: string): Problem => ({ severity: "warning", message, remedy });
-const note = (message: string, remedy?: string): Problem => ({ severity: "note", message, remedy });
 
 /** Every problem of one source and these tables. It changes nothing. */
 export async function checkSource(access: Access, settings: PipelineSettings, tables: TableName[]): Promise<Problem[]> {

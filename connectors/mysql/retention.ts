@@ -1,4 +1,5 @@
 import type { Problem } from "../../schemas/failure.ts";
+import { warning } from "../failures.ts";
 import { errorNumber } from "./connection.ts";
 import type { ServerLog } from "./server-log.ts";
 import type { Row } from "./session.ts";
@@ -41,10 +42,10 @@ export async function retentionProblems(log: ServerLog, account: string, remedy:
   if (ofRds === "denied") {
     const message = "Amazon RDS keeps no log by default, and the account may not see for how long this server does.";
     const grant = `GRANT EXECUTE ON PROCEDURE mysql.rds_show_configuration TO ${account};`;
-    return [{ severity: "warning", message, remedy: `${onRds} ${grant}` }];
+    return [warning(message, `${onRds} ${grant}`)];
   }
   const seconds = ofRds ?? (await retentionSeconds(log));
   if (seconds === undefined || seconds >= SHORT_RETENTION_SECONDS) return [];
   const message = `The log is kept for only ${seconds} seconds. A longer outage or copy needs a resync.`;
-  return [{ severity: "warning", message, remedy: ofRds ? onRds : remedy }];
+  return [warning(message, ofRds ? onRds : remedy)];
 }

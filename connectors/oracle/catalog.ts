@@ -1,8 +1,9 @@
 import type { Connection } from "oracledb";
 import { groupBy } from "../../schemas/group-by.ts";
+import { slices } from "../../schemas/slices.ts";
 import type { Column, Index, TableDefinition, TableName } from "../../schemas/table.ts";
 import { baseTypeOf, columnOf, LARGE_TYPES } from "./columns.ts";
-import { IN_LIST_ITEMS, majorVersion, query, slices } from "./connection.ts";
+import { IN_LIST_ITEMS, majorVersion, query } from "./connection.ts";
 import { hasCode } from "./errors.ts";
 
 /** What reading a table's redo needs beside its columns. It is stored with the checkpoint. */

@@ -2,18 +2,13 @@ import type { Connection } from "oracledb";
 import type { OracleSettings } from "../../schemas/config/oracle.ts";
 import { type Problem, reportOf } from "../../schemas/failure.ts";
 import { qualifiedName, type TableName } from "../../schemas/table.ts";
+import { error, note, onlyModelled, warning } from "../failures.ts";
 import { type CatalogTable, layoutOf, LONGEST_NAME, queryTables, readCatalog } from "./catalog.ts";
 import { type Database, majorVersion, query, quoteName, quoteTable } from "./connection.ts";
-import { hasCode } from "./errors.ts";
+import { hasCode, NO_PRIVILEGE } from "./errors.ts";
 import { OR_PROMISE, readFilters, REDACTION_VIEW } from "./filters.ts";
 import { type Remedies, remediesFor } from "./remedies.ts";
 import { connectToRoot, MINES_INSIDE_FROM, readMoment, ROOT_CONTAINER } from "./server.ts";
-
-const NOT_YET_RUN: Problem = {
-  severity: "warning",
-  message: "The Oracle connector has not yet been run against a real server, only against a model of one.",
-  remedy: "Run `tunnel selftest` on this server first.",
-};
 
 /** The first release with Data Redaction. */
 const REDACTS_FROM = 11_02_00_04_00;
@@ -33,8 +28,6 @@ const UNLOGGED = [
   .map((part) => `SELECT table_name, ${part} = :owner AND table_name IN (:names)`)
   .join(" UNION ALL ");
 
-const error = (message: string, remedy: string): Problem => ({ severity: "error", message, remedy });
-
 export function problemOf(cause: unknown): Problem {
   const { kind, message, remedy } = reportOf(cause);
   return error(
@@ -44,7 +37,7 @@ export function problemOf(cause: unknown): Problem {
 }
 
 export async function checkSource(database: Database, settings: OracleSettings, tables: TableName[]) {
-  const problems: Problem[] = [NOT_YET_RUN];
+  const problems = [onlyModelled("Oracle")];
   try {
     await database.use(async (connection) => {
       const { user, container } = await readAccount(connection);
@@ -90,7 +83,7 @@ async function isAllowed(connection: Connection, sql: string): Promise<boolean> 
   try {
     await connection.execute(sql);
   } catch (cause) {
-    if (hasCode(cause, "ORA-00942", "ORA-01031", "ORA-41900", "PLS-00201")) return false;
+    if (hasCode(cause, ...NO_PRIVILEGE, "ORA-00942", "PLS-00201")) return false;
     // LogMiner's view answers so until LogMiner is started.
     if (!hasCode(cause, "ORA-01306")) throw cause;
   }
@@ -133,12 +126,12 @@ async function checkServer(connection: Connection, settings: OracleSettings, { c
   if (minimal === "NO") problems.push(error("Supplemental logging is off.", remedies.logSupplementally));
   if (container === ROOT_CONTAINER) {
     const remedy = "Put the pluggable database's service in the url.";
-    problems.push({ severity: "warning", message: `The url leads to ${ROOT_CONTAINER}, not to a PDB.`, remedy });
+    problems.push(warning(`The url leads to ${ROOT_CONTAINER}, not to a PDB.`, remedy));
   }
   const { offset } = await readMoment(connection);
   if (offset !== "+00:00" && !settings.serverTimezone) {
     const message = `Commit times are read at the server's present offset, ${offset}.`;
-    problems.push({ severity: "note", message, remedy: "If its clock has daylight saving, set `serverTimezone`." });
+    problems.push(note(message, "If its clock has daylight saving, set `serverTimezone`."));
   }
   return { problems, logsAllColumns: all === "YES", forcesLogging: forced === "YES" };
 }
@@ -195,7 +188,7 @@ async function checkFilters(connection: Connection, tables: TableName[], { user,
   const filters = await readFilters(connection, tables);
   const problems = tables.flatMap((table) =>
     filters(table).map(({ cause, exemption }) =>
-      error(`${qualifiedName(table)} ${cause}.`, `${remedies.grant(exemption)} ${OR_PROMISE}`),
+      error(`${qualifiedName(table)}: ${cause}`, `${remedies.grant(exemption)} ${OR_PROMISE}`),
     ),
   );
   if (connection.oracleServerVersion < REDACTS_FROM) return problems;
@@ -209,8 +202,7 @@ async function jsonProblems(connection: Connection, tables: string[], remedies: 
   if (tables.length === 0) return [];
   const message = `LogMiner reads a table with a JSON column only with enable_goldengate_replication: ${tables.join(", ")}.`;
   if (!(await isAllowed(connection, sql))) {
-    const remedy = `To have that checked: ${remedies.grant("SELECT ON SYS.V_$PARAMETER")}`;
-    return [{ severity: "warning", message, remedy }];
+    return [warning(message, `To have that checked: ${remedies.grant("SELECT ON SYS.V_$PARAMETER")}`)];
   }
   if ((await query<[string]>(connection, sql))[0]?.[0] === "TRUE") return [];
   return [

@@ -36,10 +36,6 @@ async function prepare(connection: Connection): Promise<void> {
 /** The most items that an IN list may have. */
 export const IN_LIST_ITEMS = 1000;
 
-export function slices<Item>(items: Item[], size: number): Item[][] {
-  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
-}
-
 const FETCH_OPTIONS: ExecuteOptions = {
   outFormat: oracledb.OUT_FORMAT_ARRAY,
   fetchTypeHandler({ dbType }) {

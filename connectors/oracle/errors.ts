@@ -9,6 +9,8 @@ export function errorCodes(error: unknown): string[] {
 export const hasCode = (error: unknown, ...codes: string[]): boolean =>
   errorCodes(error).some((code) => codes.includes(code));
 
+export const NO_PRIVILEGE = ["ORA-01031", "ORA-41900"];
+
 const USE_THICK = "Install Oracle Instant Client on the workers and set `thick: true` on this connection.";
 
 /** Trying these again cures nothing, and a wrong password would lock the account. */

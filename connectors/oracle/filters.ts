@@ -27,7 +27,7 @@ export async function readFilters(connection: Connection, tables: TableName[]) {
     try {
       const policies = await queryTables<[string, string]>(connection, sql, tables);
       found.push((table) =>
-        policies(table).map(([, name]) => ({ cause: `has the policy ${name}, which may ${effect} a copy`, exemption })),
+        policies(table).map(([, name]) => ({ cause: `its policy ${name} may ${effect} a copy.`, exemption })),
       );
     } catch (error) {
       // `tunnel check` asks for the view, where the server has it.

@@ -42,6 +42,3 @@ export const redoOrder: LogOrder = {
   earliest: (first, second) => (contains(first, second) ? second : first),
   latest: (first, second) => (contains(first, second) ? first : second),
 };
-
-export const least = (first: bigint, second: bigint): bigint => (first < second ? first : second);
-export const greatest = (first: bigint, second: bigint): bigint => (first > second ? first : second);

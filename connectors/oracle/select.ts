@@ -56,7 +56,7 @@ export class Selection {
         const value = row[index];
         if (value === null) return isNull === undefined || row[isNull] ? null : empty;
         if (typeof value === "number") return doubleText(value);
-        return typeof value === "string" ? (spell(value) ?? unspellable(column)) : value;
+        return typeof value === "string" ? (spell(value) ?? refuse(column)) : value;
       };
     });
     this.sql = items.join(", ");
@@ -70,16 +70,20 @@ export class Selection {
   }
 }
 
-function unspellable({ name, native }: Column): never {
-  throw new Failure({
-    kind: "stop",
-    message: `The column ${name} holds a value that is no valid ${native?.type}.`,
-    remedy: "Correct the value on the server, then run `tunnel resume`.",
-  });
+/** As a NUMBER that is infinite. Once it is corrected, its earlier version is still in redo and undo. */
+export class DamagedValue extends Failure {
+  constructor(readonly finding: string) {
+    const remedy = "Correct the value on the server, then run `tunnel resync` for the table.";
+    super({ kind: "stop", message: `${finding}.`, remedy });
+  }
+}
+
+function refuse({ name, native }: Column): never {
+  throw new DamagedValue(`The column ${name} holds a value that is no valid ${native?.type}`);
 }
 
 /** An expression of the column's type for a bound `boundText`. */
-export function typedBind(column: Column, bind: string): string {
+function typedBind(column: Column, bind: string): string {
   switch (baseTypeOf(column)) {
     case "NUMBER":
     case "FLOAT":

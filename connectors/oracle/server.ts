@@ -1,9 +1,10 @@
 import type { Connection } from "oracledb";
 import type { Start } from "../../schemas/source.ts";
 import type { Microseconds } from "../../schemas/time.ts";
+import { least } from "../bigints.ts";
 import { type Database, majorVersion, query } from "./connection.ts";
-import { hasCode } from "./errors.ts";
-import { endOfScn, least, pointAt } from "./position.ts";
+import { hasCode, NO_PRIVILEGE } from "./errors.ts";
+import { endOfScn, pointAt } from "./position.ts";
 
 export const ROOT_CONTAINER = "CDB$ROOT";
 
@@ -31,7 +32,7 @@ export async function connectToRoot(database: Database): Promise<Connection | un
   try {
     return await database.connect(ROOT_CONTAINER);
   } catch (error) {
-    if (hasCode(error, "ORA-01031", "ORA-01045", "ORA-41900")) return undefined;
+    if (hasCode(error, ...NO_PRIVILEGE, "ORA-01045")) return undefined;
     throw error;
   }
 }

@@ -3,9 +3,11 @@ import type { Connection } from "oracledb";
 import type { OracleSettings } from "../../schemas/config/oracle.ts";
 import { startFromOf } from "../../schemas/config/pipeline.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
-import { Failure, type FailureKind } from "../../schemas/failure.ts";
+import { Failure } from "../../schemas/failure.ts";
 import type { FollowedTable, Key, KeyRange, Snapshot, Source, Start } from "../../schemas/source.ts";
-import { qualifiedName, shardName, shardOf, type TableDefinition, type TableName } from "../../schemas/table.ts";
+import { shardName, shardOf, type TableDefinition, type TableName } from "../../schemas/table.ts";
+import { needsCopy, tableFailure } from "../failures.ts";
+import { PollingReader } from "../polling-reader.ts";
 import { keyAfter, readRows } from "./backfill/table-read.ts";
 import { estimateRows, listTables, readCatalog } from "./catalog.ts";
 import { checkSource, problemOf, shapeProblems } from "./check.ts";
@@ -13,7 +15,6 @@ import { Database } from "./connection.ts";
 import { hasCode } from "./errors.ts";
 import { OR_PROMISE, readFilters } from "./filters.ts";
 import { FollowedTables } from "./redo/followed-tables.ts";
-import { RedoReader } from "./redo/reader.ts";
 import { endOfScn, pointAt, redoOrder, scnOf } from "./position.ts";
 import { lostPosition, RedoStream } from "./redo/stream.ts";
 import { BROKEN_BY_DDL, UNDO_EXPIRED } from "./redo/reread.ts";
@@ -30,18 +31,20 @@ export class OracleSource implements Source {
   readonly contains = redoOrder.contains;
   readonly earliest = redoOrder.earliest;
   readonly latest = redoOrder.latest;
+  private readonly name: string;
   private readonly database: Database;
 
   constructor(
     private readonly settings: OracleSettings,
     private readonly context: ConnectorContext,
   ) {
+    this.name = context.connection;
     this.database = new Database(settings, context.directory);
   }
 
   async check(tables: TableName[]) {
     const problems = await checkSource(this.database, this.settings, tables);
-    const startsNow = startFromOf(this.context.settings, this.context.connection) === "now";
+    const startsNow = startFromOf(this.context.settings, this.name) === "now";
     return startsNow ? problems : [...problems, problemOf(NO_START_IN_THE_PAST)];
   }
 
@@ -92,13 +95,13 @@ export class OracleSource implements Source {
   async openSnapshot(table: TableName): Promise<Snapshot> {
     const { start, scn, definitions } = await this.database.use((connection) => this.describeOn(connection, [table]));
     const [definition] = definitions;
-    if (!definition) throw this.failure(table, "resync", "was dropped", "None is needed.");
+    if (!definition) throw needsCopy(this.name, [table], "the table no longer exists.");
     const batches = this.snapshotBatches(definition, scn, start);
     return { start, definition, batches, close: async () => void (await batches.return()) };
   }
 
   async readLog(followed: FollowedTable[]) {
-    const tables = new FollowedTables(this.context.connection, followed);
+    const tables = new FollowedTables(this.name, followed);
     const { identity, scn } = await this.database.use(async (connection) => ({
       identity: await readIdentity(connection),
       scn: (await readMoment(connection)).scn,
@@ -107,7 +110,7 @@ export class OracleSource implements Source {
     if (foreign.length > 0) {
       throw lostPosition(foreign, "The position belongs to another database, or to this one before it was restored");
     }
-    return new RedoReader(new RedoStream(this.database, this.settings, this.context, identity, tables));
+    return new PollingReader(new RedoStream(this.database, this.settings, this.context, identity, tables));
   }
 
   /** RMAN decides when archived logs go, and no view says when that will be. */
@@ -121,7 +124,7 @@ export class OracleSource implements Source {
 
   private async describeOn(connection: Connection, tables: TableName[]) {
     for (let before = await readCatalog(connection, tables); ;) {
-      const { start, scn } = await readStart(connection, this.context.connection);
+      const { start, scn } = await readStart(connection, this.name);
       const after = await readCatalog(connection, tables);
       if (!isDeepStrictEqual(before, after)) {
         before = after;
@@ -130,11 +133,17 @@ export class OracleSource implements Source {
       const filters = await readFilters(connection, this.settings.readsUnfiltered ? [] : tables);
       for (const table of after) {
         for (const { cause, exemption } of filters(table.definition)) {
-          throw this.failure(table.definition, "stop", cause, `Grant the account ${exemption}. ${OR_PROMISE}`);
+          throw tableFailure(
+            "stop",
+            this.name,
+            [table.definition],
+            cause,
+            `Grant the account ${exemption}. ${OR_PROMISE}`,
+          );
         }
         const [problem] = shapeProblems(table);
         if (!problem) continue;
-        const shards = [shardName(shardOf(this.context.connection, table.definition))];
+        const shards = [shardName(shardOf(this.name, table.definition))];
         throw new Failure({ kind: "stop", message: problem.message, remedy: problem.remedy!, shards });
       }
       return { start, scn, definitions: after.map(({ definition }) => definition) };
@@ -150,7 +159,7 @@ export class OracleSource implements Source {
     } catch (error) {
       if (!hasCode(error, ...UNDO_EXPIRED)) throw await this.readFailure(table, error);
       const remedy = "Raise UNDO_RETENTION above the time that its copy takes, or give it a key. Then `tunnel resume`.";
-      throw this.failure(table, "stop", "has no key, and undo did not last for its one read", remedy);
+      throw tableFailure("stop", this.name, [table], "it has no key, and undo did not last for its one read.", remedy);
     }
   }
 
@@ -159,16 +168,6 @@ export class OracleSource implements Source {
     if (!hasCode(error, ...BROKEN_BY_DDL)) return error;
     const [now] = await this.database.use((connection) => readCatalog(connection, [table]));
     if (isDeepStrictEqual(now?.definition.columns, table.columns)) return error;
-    return this.failure(
-      table,
-      "resync",
-      "was changed by DDL during its copy",
-      "None is needed: the copy starts again.",
-    );
-  }
-
-  private failure(table: TableName, kind: FailureKind, predicate: string, remedy: string): Failure {
-    const shards = [shardName(shardOf(this.context.connection, table))];
-    return new Failure({ kind, message: `${qualifiedName(table)} ${predicate}.`, remedy, shards });
+    return needsCopy(this.name, [table], "DDL changed the table while it was being copied.");
   }
 }

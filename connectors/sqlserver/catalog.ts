@@ -3,7 +3,8 @@ import type { Column, TableName } from "../../schemas/table.ts";
 import { groupIndexes, keyAndIndexes } from "../capture/catalog.ts";
 import { commitOf } from "../capture/points.ts";
 import type { Capture, CaptureState, Shape, Statement } from "../capture/server.ts";
-import { failedBecause, type SessionPool } from "../capture/session.ts";
+import type { SessionPool } from "../capture/session.ts";
+import { error, warning } from "../failures.ts";
 import { isLarge, lacksOldValues, type Layout } from "./changes.ts";
 import { type CatalogRow, columnOf, columnsQuery, dialect, tableName, unicodeLiteral } from "./columns.ts";
 
@@ -58,18 +59,17 @@ export function enableSql({ schema, table }: TableName, instance?: string): stri
 }
 
 /** Capturing a large column puts a limit on what the application itself may write to it. */
-export async function writeLimit(pool: SessionPool, table: TableName): Promise<Required<Problem> | undefined> {
+export async function writeLimit(pool: SessionPool, table: TableName): Promise<Problem | undefined> {
   const [[bytes]] = await pool.query<[number]>(
     "SELECT CONVERT(int, value_in_use) FROM sys.configurations WHERE name = N'max text repl size (B)'",
   );
   if (bytes === -1) return undefined;
   const columns = await pool.query<CatalogRow>(columnsQuery("OBJECT_ID(@p0)"), tableName(table));
   if (!columns.flatMap((row) => columnOf(row) ?? []).some(isLarge)) return undefined;
-  return {
-    severity: "warning",
-    message: `while it is captured, the application's writes of over ${bytes} bytes to a large column fail.`,
-    remedy: "EXEC sp_configure 'max text repl size', -1; RECONFIGURE;",
-  };
+  return warning(
+    `while it is captured, the application's writes of over ${bytes} bytes to a large column fail.`,
+    "EXEC sp_configure 'max text repl size', -1; RECONFIGURE;",
+  );
 }
 
 /** `cdc.x_v2_CT` is followed by the instance `x_v3`. */
@@ -95,16 +95,10 @@ async function readIndexes(pool: SessionPool, table: TableName) {
 }
 
 /** Before 2016 there are none. */
-const encryptedColumns = (pool: SessionPool, table: TableName): Promise<string[]> =>
-  pool
-    .query<[string]>(
-      "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID(@p0) AND encryption_type IS NOT NULL",
-      tableName(table),
-    )
-    .then(
-      (rows) => rows.flat(),
-      (error) => (failedBecause(error, "missing-object") ? [] : Promise.reject(error)),
-    );
+async function encryptedColumns(pool: SessionPool, table: TableName): Promise<string[]> {
+  const query = "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID(@p0) AND encryption_type IS NOT NULL";
+  return (await pool.queryUnless<[string]>(["missing-object"], query, tableName(table)))?.flat() ?? [];
+}
 
 /** A column set and its sparse columns. Without a column set, those are captured like any other. */
 async function columnSetOf(pool: SessionPool, table: TableName): Promise<string[]> {
@@ -141,7 +135,7 @@ export async function readShape(pool: SessionPool, capture: Capture & { table: T
     const [name, id, type, , , , , computed, , codePage] = row;
     const column = columnOf(row);
     const leftOut = (why: string, remedy?: string) =>
-      problems.push({ severity: "warning", message: `column ${name} is left out: ${why}.`, remedy });
+      problems.push(warning(`column ${name} is left out: ${why}.`, remedy));
     if (computed) leftOut("CDC does not capture computed columns", "Compute it in the target.");
     else if (encrypted.includes(name)) leftOut("it is Always Encrypted, so the server has only its ciphertext");
     else if (columnSet.includes(name)) {
@@ -161,7 +155,7 @@ export async function readShape(pool: SessionPool, capture: Capture & { table: T
       );
       if (/^(text|(var)?char)$/.test(type) && other !== undefined) {
         const message = `column ${name} has code page ${codePage} and CDC uses ${other}, which damages text.`;
-        problems.push({ severity: "error", message, remedy: `Make the column nvarchar, then run: ${anotherInstance}` });
+        problems.push(error(message, `Make the column nvarchar, then run: ${anotherInstance}`));
       }
     }
   }
@@ -177,11 +171,8 @@ export async function readShape(pool: SessionPool, capture: Capture & { table: T
   }
   const hasCommandId = stored.some(([name]) => name === "__$command_id");
   if (!hasCommandId && stored.length > 0) {
-    problems.push({
-      severity: "warning",
-      message: "its change table has no __$command_id, so changes within a transaction can be out of order.",
-      remedy: "Install a cumulative update with KB3030352, then run: EXEC sys.sp_cdc_vupgrade;",
-    });
+    const message = "its change table has no __$command_id, so changes within a transaction can be out of order.";
+    problems.push(warning(message, "Install a cumulative update with KB3030352, then run: EXEC sys.sp_cdc_vupgrade;"));
   }
   if (limit) problems.push(limit);
   const layout = { hasCommandId, ordinals: captured.map(([name]) => name) };

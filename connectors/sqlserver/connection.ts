@@ -3,7 +3,15 @@ import sql from "mssql";
 import type { SqlserverSettings } from "../../schemas/config/sqlserver.ts";
 import { type Address, addressOf } from "../../schemas/config/url.ts";
 import { Failure, messageOf } from "../../schemas/failure.ts";
-import { GROUP_BYTES, type Query, type Row, rowBytes, ServerFailure, type Session } from "../capture/session.ts";
+import {
+  GROUP_BYTES,
+  type Query,
+  type Reason,
+  type Row,
+  rowBytes,
+  ServerFailure,
+  type Session,
+} from "../capture/session.ts";
 import { loadTls } from "../tls.ts";
 
 /** Errors whose text names objects only. Others, such as a failed conversion or a duplicate key, quote values. */
@@ -11,7 +19,7 @@ const QUOTABLE = new Set([
   207, 208, 229, 230, 262, 297, 300, 515, 547, 916, 1088, 1205, 1222, 1919, 2714, 2760, 3701, 3906, 3952, 3961, 4902,
   5074, 9002,
 ]);
-const REASONS = new Map<number, ServerFailure["reason"]>([
+const REASONS = new Map<number, Reason>([
   ...[207, 208, 3961].map((number) => [number, "missing-object"] as const),
   ...[229, 230, 262, 297, 300, 916].map((number) => [number, "denied"] as const),
   [1222, "lock-timeout"],
@@ -30,13 +38,9 @@ function translate(error: unknown): Error {
     // A database that is starting or failing over refuses logins too.
     return new Failure({ kind: "retry", message, remedy });
   }
-  const reason = REASONS.get(number);
   const message = `SQL Server error ${number}${QUOTABLE.has(number) ? `: ${messageOf(error)}` : "."}`;
-  const report =
-    reason === "denied"
-      ? { kind: "stop" as const, remedy: "Run `tunnel check`, which prints the grants, then `tunnel resume`." }
-      : { kind: "retry" as const, remedy: `It is tried again. If it lasts, look up ${number} in sys.messages.` };
-  return new ServerFailure({ ...report, message }, number, reason);
+  const remedy = `It is tried again. If it lasts, look up ${number} in sys.messages.`;
+  return new ServerFailure(message, remedy, number, REASONS.get(number));
 }
 
 function configOf(address: Address<"sqlserver">, directory: string): sql.config {

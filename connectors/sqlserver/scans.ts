@@ -1,11 +1,9 @@
 import type { Clock } from "../capture/server.ts";
-import { failedBecause, type SessionPool } from "../capture/session.ts";
+import type { SessionPool } from "../capture/session.ts";
 import { clockOf } from "./catalog.ts";
 
 export const REPLICAS_QUERY = `SELECT is_local, CONVERT(varchar(50), last_commit_lsn)
   FROM sys.dm_hadr_database_replica_states WHERE database_id = DB_ID()`;
-
-const noneIfDenied = (error: unknown) => (failedBecause(error, "denied") ? [] : Promise.reject(error));
 
 /** What capture's scans of the log prove while nothing is committed. */
 export class Scans {
@@ -28,7 +26,7 @@ export class Scans {
     if (this.awaited?.hardenedAt && this.awaited.hardenedAt < began) {
       [this.provenInGroup, this.awaited] = [this.awaited.at, undefined];
     }
-    const replicas = await this.pool.query<[boolean, string | null]>(REPLICAS_QUERY).catch(noneIfDenied);
+    const replicas = (await this.pool.queryUnless<[boolean, string | null]>(["denied"], REPLICAS_QUERY)) ?? [];
     const own = replicas.find(([isLocal]) => isLocal)?.[1];
     const awaited = own ? (this.awaited ??= { at: now, lsn: BigInt(own) }) : undefined;
     if (awaited && !awaited.hardenedAt && replicas.every(([, lsn]) => BigInt(lsn ?? 0) >= awaited.lsn)) {
@@ -42,15 +40,14 @@ export class Scans {
    * start and the last end. But each began after the one before it had ended.
    */
   private async emptyScanBegan(): Promise<Clock> {
-    const [scan] = await this.pool
-      .query<[Clock, Clock]>(
-        `SELECT TOP (1) ${clockOf("start_time")}, ${clockOf("end_time")} FROM sys.dm_cdc_log_scan_sessions
+    const scans = await this.pool.queryUnless<[Clock, Clock]>(
+      ["denied"],
+      `SELECT TOP (1) ${clockOf("start_time")}, ${clockOf("end_time")} FROM sys.dm_cdc_log_scan_sessions
           WHERE session_id > 0 AND empty_scan_count > 0 AND error_count = 0 AND end_time IS NOT NULL
           ORDER BY session_id DESC`,
-      )
-      .catch(noneIfDenied);
-    if (!scan) return "";
-    const [start, end] = scan;
+    );
+    if (!scans?.length) return "";
+    const [[start, end]] = scans;
     if (end !== this.lastEnd) [this.lastEnd, this.previousEnd] = [end, end > this.lastEnd ? this.lastEnd : ""];
     return start > this.previousEnd ? start : this.previousEnd;
   }

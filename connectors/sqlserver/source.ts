@@ -100,11 +100,8 @@ class SqlserverCapture implements CaptureServer {
   }
 
   async retentionSeconds(): Promise<number | undefined> {
-    const [job] = await this.pool
-      .query<[string]>("SELECT retention FROM msdb.dbo.cdc_jobs WHERE database_id = DB_ID() AND job_type = N'cleanup'")
-      .catch((error) =>
-        failedBecause(error, "denied") || failedBecause(error, "missing-object") ? [] : Promise.reject(error),
-      );
+    const query = "SELECT retention FROM msdb.dbo.cdc_jobs WHERE database_id = DB_ID() AND job_type = N'cleanup'";
+    const [job] = (await this.pool.queryUnless<[string]>(["denied", "missing-object"], query)) ?? [];
     return job && Number(job[0]) * 60;
   }
 

@@ -1,4 +1,5 @@
 import { groupBy } from "../../schemas/group-by.ts";
+import { slices } from "../../schemas/slices.ts";
 import { stateOf, type TableWatch } from "../capture/server.ts";
 import type { SessionPool } from "../capture/session.ts";
 
@@ -15,15 +16,15 @@ export const watchSwitches = (pool: SessionPool): TableWatch<Partitions> => ({
   isInsert: "t.[__$operation] = 2",
   isDelete: "t.[__$operation] = 1",
 
-  async look(tables) {
+  async observe(tables) {
     const ids = tables.map((table) => Number.parseInt(stateOf(table).capture));
     const parts: [number, string, string][][] = [];
-    for (let first = 0; first < ids.length; first += TABLES_AT_ONCE) {
+    for (const some of slices(ids, TABLES_AT_ONCE)) {
       parts.push(
         await pool.query(
           `SELECT c.object_id, p.hobt_id, p.rows
              FROM cdc.change_tables AS c JOIN sys.partitions AS p ON p.object_id = c.source_object_id
-            WHERE p.index_id IN (0, 1) AND c.object_id IN (${ids.slice(first, first + TABLES_AT_ONCE).join(", ")})
+            WHERE p.index_id IN (0, 1) AND c.object_id IN (${some.join(", ")})
             ORDER BY p.partition_number`,
         ),
       );

@@ -12,7 +12,7 @@ import type { Column, TableDefinition } from "../../../schemas/table.ts";
 import type { Access } from "../access.ts";
 import { ChunkBuilder } from "../binlog/chunk-builder.ts";
 import { FollowedTables } from "../binlog/followed-tables.ts";
-import { closeBranches, scan } from "../binlog/scans.ts";
+import { scan } from "../binlog/scans.ts";
 import { type Query, readServer } from "../catalog.ts";
 import { quoteTable } from "../connection.ts";
 import { type FilePoint, parsePoint, type Point, type TransactionPlace } from "../log-point.ts";
@@ -106,7 +106,7 @@ async function readCommits(access: Access, definition: TableDefinition, from: Po
   const places = comparedColumns(definition).map((column) => definition.columns.indexOf(column));
   const commits: Commit[] = [];
   let [builder, bytes, after]: [ChunkBuilder | undefined, number, () => LogPoint] = [undefined, 0, () => `${from}`];
-  const undecided = await scan(access.sessions, from, end, (step, transactions) => {
+  await scan(access.sessions, from, end, (step, transactions) => {
     builder ??= new ChunkBuilder(access.source, transactions, tables);
     after = () => transactions.progress.point();
     if (step === "begin" && commits.length > 0) commits.at(-1)!.after ??= after();
@@ -136,7 +136,6 @@ async function readCommits(access: Access, definition: TableDefinition, from: Po
     commits.push({ origin, number, mariadbGtid, server, fileNumber, offset, added });
     return false;
   });
-  closeBranches(undecided);
   if (commits.length > 0) commits.at(-1)!.after ??= after();
   return commits;
 }

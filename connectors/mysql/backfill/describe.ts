@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import { Failure } from "../../../schemas/failure.ts";
 import type { Start } from "../../../schemas/source.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../../schemas/table.ts";
@@ -27,7 +28,7 @@ interface Request {
 /** Calls that arrive while one is under way are answered together by the next. */
 export class Describer {
   private readonly waiting: Request[] = [];
-  private isWorking = false;
+  private readonly inTurn = pLimit(1);
 
   constructor(
     private readonly access: Access,
@@ -37,20 +38,16 @@ export class Describer {
   describe(tables: TableName[]): Promise<Description> {
     return new Promise((resolve, reject) => {
       this.waiting.push({ tables, resolve, reject });
-      if (!this.isWorking) void this.work();
+      void this.inTurn(() => this.answerWaiting());
     });
   }
 
-  private async work(): Promise<void> {
-    this.isWorking = true;
-    while (this.waiting.length > 0) {
-      let count = 0;
-      const firstLeft = this.waiting.findIndex(
-        ({ tables }, index) => (count += tables.length) > MOST_COALESCED_TABLES && index > 0,
-      );
-      await this.answer(this.waiting.splice(0, firstLeft < 0 ? Infinity : firstLeft));
-    }
-    this.isWorking = false;
+  private async answerWaiting(): Promise<void> {
+    let count = 0;
+    const firstLeft = this.waiting.findIndex(
+      ({ tables }, index) => (count += tables.length) > MOST_COALESCED_TABLES && index > 0,
+    );
+    if (this.waiting.length > 0) await this.answer(this.waiting.splice(0, firstLeft < 0 ? Infinity : firstLeft));
   }
 
   private async answer(requests: Request[]): Promise<void> {

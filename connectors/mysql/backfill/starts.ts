@@ -1,4 +1,5 @@
 import { escape } from "mysql2";
+import { notAhead } from "../../../schemas/clock.ts";
 import type { StartFrom } from "../../../schemas/config/pipeline.ts";
 import { Failure } from "../../../schemas/failure.ts";
 import { positionAt } from "../../../schemas/position.ts";
@@ -6,8 +7,7 @@ import type { Start } from "../../../schemas/source.ts";
 import type { Microseconds } from "../../../schemas/time.ts";
 import type { Access } from "../access.ts";
 import { landmarkAtEnd, type PositionState } from "../binlog/landmark.ts";
-import { closeBranches, fileBegun, scan, scanFile, startOfFile, type Visit } from "../binlog/scans.ts";
-import { notAhead } from "../../../schemas/clock.ts";
+import { fileBegun, scan, startOfFile, type Visit } from "../binlog/scans.ts";
 import { GtidSet } from "../gtid-set.ts";
 import { type FilePlace, GtidPoint, isAtOrAfter, placeIn, type Point } from "../log-point.ts";
 import type { ServerLog } from "../server-log.ts";
@@ -94,11 +94,10 @@ export class Starts {
     if (!(await log.logged()).contains(point)) throw notInLog("holds GTIDs that the server has not executed");
     if (!set.contains(await log.gtids("purged"))) throw notInLog("lacks GTIDs that the server has purged");
     let time = (await log.clock()).now;
-    const undecided = await scan(this.access.sessions, point, log.pointAt(await log.end()), (step, { header }) => {
+    await scan(this.access.sessions, point, log.pointAt(await log.end()), (step, { header }) => {
       if (step === "begin") time = header.time - 1;
       return step === "begin";
     });
-    closeBranches(undecided);
     return this.startOf(log, point, time);
   }
 
@@ -116,7 +115,7 @@ export class Starts {
       if (step === "commit" || !inGroup) place = { ...dump.place };
       return false;
     };
-    await scanFile(this.access.sessions, log.pointAt(end), visit, place);
+    await scan(this.access.sessions, log.pointAt(place), log.pointAt(end), visit);
     return { place, time, point: gtids ? new GtidPoint(gtids) : log.pointAt(place) };
   }
 
@@ -137,7 +136,12 @@ export class Starts {
         if (step === "begin") time = header.time;
         return false;
       };
-      await scanFile(this.access.sessions, log.pointAt(file), visit, continues ? known.end : undefined);
+      await scan(
+        this.access.sessions,
+        log.pointAt(continues ? known.end : startOfFile(file)),
+        log.pointAt(file),
+        visit,
+      );
       if (continues) time ??= known.time;
       if (continues || time !== undefined) break;
     }

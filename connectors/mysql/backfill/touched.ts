@@ -1,7 +1,7 @@
 import { qualifiedName, type TableDefinition } from "../../../schemas/table.ts";
 import type { Access } from "../access.ts";
 import { statementOf } from "../binlog/query-event.ts";
-import { closeBranches, scan } from "../binlog/scans.ts";
+import { scan } from "../binlog/scans.ts";
 import { readTableMap } from "../binlog/table-map.ts";
 import { readServer } from "../catalog.ts";
 import { StatementInterpreter } from "../ddl/interpreter.ts";
@@ -18,7 +18,7 @@ export async function areTouched(
   const followed = definitions.map((definition) => ({ name: definition, definition }));
   const names = new Set(definitions.map((definition) => qualifiedName(definition).toLowerCase()));
   let touched = false;
-  const undecided = await scan(access.sessions, from, end, (step, { header, event }) => {
+  await scan(access.sessions, from, end, (step, { header, event }) => {
     if (step === "statement") {
       return statementOf(event, header.time, server, access).then((statement) => {
         const ddl = interpreter.interpret(statement, followed);
@@ -30,6 +30,5 @@ export async function areTouched(
       step === "table-map" && names.has(qualifiedName(readTableMap(event, server.mariadb)).toLowerCase());
     return (touched = isOwnMap || step === "unseen-branch" || step === "incident");
   });
-  closeBranches(undecided);
   return touched;
 }

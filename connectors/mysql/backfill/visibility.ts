@@ -1,7 +1,7 @@
 // A commit is in the log before readers can see it: for as long as a sync or a semi-synchronous replica takes.
 import { setTimeout } from "node:timers/promises";
 import { Failure } from "../../../schemas/failure.ts";
-import { scanFile } from "../binlog/scans.ts";
+import { scan } from "../binlog/scans.ts";
 import { type FilePlace, GtidPoint, isAtOrAfter, placeIn, type Point } from "../log-point.ts";
 import type { ServerLog } from "../server-log.ts";
 import { NEXT_TRANSACTION_SQL, type Sessions } from "../sessions.ts";
@@ -43,11 +43,11 @@ async function anonymousCommitsEnded(sessions: Sessions, log: ServerLog, place: 
   if (isAtOrAfter(place, end)) return false;
   if ((await log.variables(["binlog_order_commits"])).get("binlog_order_commits") !== "ON") return false;
   let later = 0;
-  await scanFile(
+  await scan(
     sessions,
+    log.pointAt(place),
     log.pointAt(end),
     (step, { header }) => step === "begin" && !header.origin && isAtOrAfter(header, place) && ++later >= unfinished,
-    place,
   );
   return later >= unfinished;
 }

@@ -24,7 +24,7 @@ export const MARIADB_COMPRESSED_DELETE_ROWS = 168;
 
 /**
  * Events that change no rows: stop, a statement's variables and load files, the text behind row events,
- * earlier GTIDs, group replication's records, and MariaDB's annotations, checkpoints and encryption marks.
+ * earlier GTIDs, group replication's records, and MariaDB's annotations, checkpoints and starts of encryption.
  */
 export const WITHOUT_EFFECT = new Set([3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164]);
 

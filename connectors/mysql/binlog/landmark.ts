@@ -6,7 +6,7 @@ import type { ServerLog } from "../server-log.ts";
 import type { Sessions } from "../sessions.ts";
 import type { UnfollowedBranch } from "./branches.ts";
 import type { GroupHeader } from "./group-header.ts";
-import { closeBranches, fileBegun, scan } from "./scans.ts";
+import { fileBegun, scan } from "./scans.ts";
 
 /** A position's `sourceState`. This is a stored format. */
 export interface PositionState {
@@ -69,11 +69,10 @@ export class LandmarkCheck {
     const { sessions, log } = this;
     const others = new GtidPoint((await log.gtids("executed")).without(origin, number));
     let time: Microseconds | undefined;
-    const undecided = await scan(sessions, others, log.pointAt(await log.end()), (step, { header }) => {
+    await scan(sessions, others, log.pointAt(await log.end()), (step, { header }) => {
       if (step === "begin" && header.origin === origin && header.number === number) time = header.time;
       return time !== undefined;
     });
-    closeBranches(undecided);
     return time;
   }
 }

@@ -1,6 +1,6 @@
 // Short reads of the log that answer one question each.
 import { setImmediate } from "node:timers/promises";
-import { type FilePlace, FilePoint, GtidPoint, isAtOrAfter, placeIn, type Point } from "../log-point.ts";
+import { type FilePlace, type FilePoint, GtidPoint, isAtOrAfter, placeIn, type Point } from "../log-point.ts";
 import type { ServerLog } from "../server-log.ts";
 import type { Sessions } from "../sessions.ts";
 import { Dump, DUMP_SETTINGS, FIRST_OFFSET } from "./dump.ts";
@@ -43,13 +43,12 @@ export async function fileBegun(sessions: Sessions, file: FilePlace): Promise<nu
   }
 }
 
-/** Shows `visit` every step until `end`, or until it returns true. Returns the branches still undecided there. */
-export async function scan(
-  sessions: Sessions,
-  from: Point,
-  end: FilePoint,
-  visit: Visit,
-): Promise<Map<string, PreparedBranch>> {
+/** Shows `visit` every step until `end`, or until it returns true. */
+export async function scan(sessions: Sessions, from: Point, end: FilePoint, visit: Visit): Promise<void> {
+  closeBranches(await undecidedAfterScan(sessions, from, end, visit));
+}
+
+async function undecidedAfterScan(sessions: Sessions, from: Point, end: FilePoint, visit: Visit) {
   const transactions = await openTransactions(sessions, from, end.server);
   try {
     for (let steps = 1; !isAtOrAfter(transactions.progress.place, end.place); steps++) {
@@ -68,16 +67,6 @@ export async function scan(
   }
 }
 
-/** Like `scan`, by default over one file, for a caller with no use for branches. */
-export async function scanFile(
-  sessions: Sessions,
-  end: FilePoint,
-  visit: Visit,
-  from = startOfFile(end.place),
-): Promise<void> {
-  closeBranches(await scan(sessions, new FilePoint(end.server, from), end, visit));
-}
-
 export function closeBranches(branches: Map<string, PreparedBranch>): void {
   for (const { events } of branches.values()) events.close();
 }
@@ -93,7 +82,8 @@ export async function findPrepared(
   branch: string,
   isCancelled: () => boolean,
 ): Promise<Map<string, PreparedBranch>> {
-  const undecidedAt = (end: FilePlace) => scan(sessions, log.pointAt(startOfFile(end)), log.pointAt(end), isCancelled);
+  const undecidedAt = (end: FilePlace) =>
+    undecidedAfterScan(sessions, log.pointAt(startOfFile(end)), log.pointAt(end), isCancelled);
   const found = await undecidedAt(commit);
   try {
     const earlier = (await log.files()).filter(({ fileNumber }) => fileNumber < commit.fileNumber);

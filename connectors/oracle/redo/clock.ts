@@ -1,5 +1,5 @@
 import { type Microseconds, TimeZone } from "../../../schemas/time.ts";
-import { greatest } from "../position.ts";
+import { greatest } from "../../bigints.ts";
 import type { Moment } from "../server.ts";
 
 const SECOND = 1e6;

@@ -30,7 +30,7 @@ const lacks = (table: MinedTable, place: Place): boolean => table.decoder !== un
 /** The changes of a committed transaction, in small groups, for the tables whose positions lack it. */
 export function* committedChanges({ place, transaction }: Commit, tables: FollowedTables): Generator<RowChange[]> {
   for (const [table, cause] of transaction.spoiled ?? []) {
-    if (lacks(table, place)) throw table.failure("resync", cause);
+    if (lacks(table, place)) throw table.needsCopy(cause);
   }
   const histories = new Map<MinedTable, TableHistory>();
   let group: RowChange[] = [];
@@ -86,7 +86,7 @@ class TableHistory {
   }
 
   refuseStrayWrite(): void {
-    if (this.hasStrayWrite) throw this.table.failure("resync", "Redo names no row for a LOB write");
+    if (this.hasStrayWrite) throw this.table.needsCopy("Redo names no row for a LOB write");
   }
 
   /** Undefined for a write to a large object of the row just changed, whose image already has its final value. */
@@ -105,7 +105,7 @@ class TableHistory {
 
   *netChanges(entry: Entry): Generator<RowChange> {
     const { table, decoder } = this;
-    if (decoder.keyIndexes.length === 0) throw table.failure("resync", "Redo does not say what a rollback undid");
+    if (decoder.keyIndexes.length === 0) throw table.needsCopy("Redo does not say what a rollback undid");
     const { before, after } = this.decode(entry);
     const seen = (this.seenKeys ??= new Set());
     for (const image of [before, after]) {
@@ -119,12 +119,12 @@ class TableHistory {
   private decode([, operation, , inexact, sql]: Entry): RowImages {
     if (operation === Operation.unsupported) {
       const remedy = "Run `tunnel check` for the column or storage option at fault, then `tunnel resync`.";
-      throw this.table.failure("stop", "LogMiner marks a change as UNSUPPORTED", remedy);
+      throw this.table.stop("LogMiner marks a change as UNSUPPORTED", remedy);
     }
     try {
       return this.decoder.decode(sql ?? "", inexact);
     } catch (error) {
-      throw error instanceof UnreadableRedo ? this.table.failure("resync", error.message) : error;
+      throw error instanceof UnreadableRedo ? this.table.needsCopy(error.message) : error;
     }
   }
 
@@ -133,7 +133,7 @@ class TableHistory {
     if (key !== undefined) return key;
     const logging = `ALTER TABLE ${quoteTable(this.table.name)} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS;`;
     const remedy = `Give the table a primary key if it has none, and run: ${logging} Then run \`tunnel resync\`.`;
-    throw this.table.failure("stop", "Redo holds neither the whole of a changed row nor its key", remedy);
+    throw this.table.stop("Redo holds neither the whole of a changed row nor its key", remedy);
   }
 
   /** Oracle checks a key only at the end of a statement, so `SET id = id + 1` moves rows onto keys still in use. */
@@ -145,7 +145,7 @@ class TableHistory {
       const leaves = !after || decoder.keyText(after) !== key;
       // Without both ROWIDs, the row that leaves may be either of the two.
       if (holder !== undefined && (isUnknownRowId(holder) || isUnknownRowId(rowId) ? leaves : holder !== rowId)) {
-        throw this.table.failure("resync", "One statement may have given a row the key that another still had");
+        throw this.table.needsCopy("One statement may have given a row the key that another still had");
       }
       if (leaves) this.movedTo.delete(key);
     }
@@ -155,6 +155,6 @@ class TableHistory {
   }
 
   private bound(keys: number): void {
-    if (keys > REMEMBERED_KEYS) throw this.table.failure("resync", "One transaction changed too many keys to follow");
+    if (keys > REMEMBERED_KEYS) throw this.table.needsCopy("One transaction changed too many keys to follow");
   }
 }

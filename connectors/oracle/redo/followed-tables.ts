@@ -1,6 +1,7 @@
-import { Failure, type FailureKind } from "../../../schemas/failure.ts";
+import type { Failure } from "../../../schemas/failure.ts";
 import type { FollowedTable } from "../../../schemas/source.ts";
 import { qualifiedName, shardName, shardOf, type TableDefinition, type TableName } from "../../../schemas/table.ts";
+import { needsCopy, tableFailure } from "../../failures.ts";
 import { layoutOf } from "../catalog.ts";
 import { parsePoint, type Place, scnOf } from "../position.ts";
 import { RowDecoder } from "./row-images.ts";
@@ -18,7 +19,7 @@ export class MinedTable {
 
   constructor(
     readonly index: number,
-    source: string,
+    private readonly source: string,
     { name, definition, position }: FollowedTable,
   ) {
     this.name = name;
@@ -32,8 +33,12 @@ export class MinedTable {
     this.decoder = definition ? new RowDecoder(definition) : undefined;
   }
 
-  failure(kind: FailureKind, cause: string, remedy = "None is needed: the table is copied again."): Failure {
-    return new Failure({ kind, message: `${qualifiedName(this.name)}: ${cause}.`, remedy, shards: [this.shard] });
+  needsCopy(cause: string): Failure {
+    return needsCopy(this.source, [this.name], `${cause}.`);
+  }
+
+  stop(cause: string, remedy: string): Failure {
+    return tableFailure("stop", this.source, [this.name], `${cause}.`, remedy);
   }
 }
 

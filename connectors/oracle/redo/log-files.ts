@@ -1,6 +1,6 @@
 import type { Connection } from "oracledb";
+import { greatest, least } from "../../bigints.ts";
 import { query } from "../connection.ts";
-import { greatest, least } from "../position.ts";
 
 export interface LogFile {
   path: string;

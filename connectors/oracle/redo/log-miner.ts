@@ -1,11 +1,12 @@
 import type { Connection } from "oracledb";
 import { groupBy } from "../../../schemas/group-by.ts";
+import { slices } from "../../../schemas/slices.ts";
 import type { TableDefinition } from "../../../schemas/table.ts";
+import { least } from "../../bigints.ts";
 import { layoutOf } from "../catalog.ts";
-import { abandon, type Database, fetches, IN_LIST_ITEMS, slices } from "../connection.ts";
+import { abandon, type Database, fetches, IN_LIST_ITEMS } from "../connection.ts";
 import { hasCode } from "../errors.ts";
 import { chooseLogFiles, flushedScn, listLogFiles, type LogFile, readThreads } from "./log-files.ts";
-import { least } from "../position.ts";
 import { Binds } from "../select.ts";
 import { connectToRoot, type Moment, readMoment } from "../server.ts";
 
@@ -185,9 +186,7 @@ export class LogMiner {
       try {
         await connection.execute(
           `BEGIN SYS.DBMS_LOGMNR.ADD_LOGFILE(LOGFILENAME => :path, OPTIONS => ${option}); END;`,
-          {
-            path,
-          },
+          { path },
         );
       } catch (error) {
         if (!hasCode(error, ...UNREADABLE_FILE)) throw error;

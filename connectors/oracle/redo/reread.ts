@@ -3,10 +3,10 @@ import type { Value } from "../../../schemas/cells.ts";
 import type { OracleSettings } from "../../../schemas/config/oracle.ts";
 import { isWhole, type RowChange } from "./committed-changes.ts";
 import { type Database, query, quoteTable } from "../connection.ts";
-import { errorCodes, hasCode } from "../errors.ts";
+import { errorCodes, hasCode, NO_PRIVILEGE } from "../errors.ts";
 import type { MinedTable } from "./followed-tables.ts";
 import type { Image } from "./row-images.ts";
-import { Binds, boundText, columnSql, type FetchedRow, Selection } from "../select.ts";
+import { Binds, boundText, columnSql, DamagedValue, type FetchedRow, Selection } from "../select.ts";
 
 export const UNDO_EXPIRED = ["ORA-01555", "ORA-22924", "ORA-08180", "ORA-08181"];
 export const BROKEN_BY_DDL = ["ORA-01466", "ORA-00904", "ORA-00942", "ORA-08103", "ORA-01410"];
@@ -38,13 +38,15 @@ export async function completed(
       befores = await read("before", commitScn - 1n);
       afters = await read("after", commitScn);
     } catch (error) {
-      if (hasCode(error, ...BROKEN_BY_DDL)) throw table.failure("resync", "DDL ran before a changed row could be read");
+      if (hasCode(error, ...BROKEN_BY_DDL)) throw table.needsCopy("DDL ran before a changed row could be read");
+      if (error instanceof DamagedValue) throw table.stop(error.finding, error.remedy);
+      if (hasCode(error, ...NO_PRIVILEGE)) {
+        throw table.stop("The account may not read it AS OF SCN", "Grant it FLASHBACK, then run `tunnel resume`.");
+      }
       if (!hasCode(error, ...UNDO_EXPIRED)) throw error;
-      if (own.some(({ net }) => net))
-        throw table.failure("resync", "Undo no longer shows what a transaction left of its rows");
+      if (own.some(({ net }) => net)) throw table.needsCopy("Undo no longer shows what a transaction left of its rows");
       if (expiredLobs === "stop") {
-        throw table.failure(
-          "stop",
+        throw table.stop(
           `Undo no longer holds values that redo leaves out (${errorCodes(error)[0]})`,
           "Raise UNDO_RETENTION above the longest lag and run `tunnel resync`; or set `expiredLobs: latest` to take today's values, and run `tunnel resume`.",
         );

@@ -8,13 +8,15 @@ import { Failure } from "../../../schemas/failure.ts";
 import type { Position } from "../../../schemas/position.ts";
 import { BATCH_BYTES, type LogChunk } from "../../../schemas/source.ts";
 import type { TableDefinition } from "../../../schemas/table.ts";
+import { greatest, least } from "../../bigints.ts";
+import type { PolledLog } from "../../polling-reader.ts";
 import { committedChanges, isWhole, type RowChange } from "./committed-changes.ts";
 import type { Database } from "../connection.ts";
 import { interpretDdl } from "../ddl/interpreter.ts";
 import { errorCodes, explained, hasCode } from "../errors.ts";
 import type { FollowedTables, MinedTable } from "./followed-tables.ts";
 import { LogMiner, MissingRedo, Operation } from "./log-miner.ts";
-import { endOfScn, greatest, least, type Place, pointAt, scnOf } from "../position.ts";
+import { endOfScn, type Place, pointAt, scnOf } from "../position.ts";
 import { RedoClock } from "./clock.ts";
 import { completed } from "./reread.ts";
 import type { Image } from "./row-images.ts";
@@ -34,7 +36,7 @@ export const lostPosition = (tables: MinedTable[], cause: string): Failure =>
   });
 
 /** Mines redo in rounds, and turns it into chunks of committed changes. */
-export class RedoStream {
+export class RedoStream implements PolledLog {
   private readonly miner: LogMiner;
   private readonly buffer: TransactionBuffer;
   private readonly clock: RedoClock;
@@ -66,36 +68,33 @@ export class RedoStream {
   }
 
   async *chunks(): AsyncGenerator<LogChunk, never> {
-    for (let failures = 0; ;) {
-      try {
-        yield* this.round();
-        failures = 0;
-      } catch (error) {
-        const mayPass = error instanceof MissingRedo || hasCode(error, ...PASSING_ERRORS);
-        if (!mayPass || this.insideTransaction || ++failures === ATTEMPTS) throw this.final(error);
-        this.context.log.debug({ codes: errorCodes(error) }, "Starting LogMiner again");
-        await this.rewind();
+    try {
+      for (let failures = 0; ;) {
+        try {
+          yield* this.round();
+          failures = 0;
+        } catch (error) {
+          const mayPass = error instanceof MissingRedo || hasCode(error, ...PASSING_ERRORS);
+          if (!mayPass || this.insideTransaction || ++failures === ATTEMPTS) throw this.final(error);
+          this.context.log.debug({ codes: errorCodes(error) }, "Starting LogMiner again");
+          await this.rewind();
+        }
+        if (failures > 0 || !this.behind) await delay(this.settings.pollMilliseconds, undefined, this.closing);
       }
-      if (failures > 0 || !this.behind) await delay(this.settings.pollMilliseconds, undefined, this.closing);
+    } finally {
+      this.buffer.clear();
     }
   }
 
-  /** After the chunks so far. */
   position(): Position {
     const { incarnation } = this.identity;
     const resume = endOfScn(this.resumeScn());
     return { resume: pointAt(incarnation, resume), through: pointAt(incarnation, this.through) };
   }
 
-  /** Makes a pending step of `chunks` fail. */
   async interrupt(): Promise<void> {
     this.closing.abort();
     await this.miner.close();
-  }
-
-  /** Frees the spill files, once no step is pending. */
-  discard(): void {
-    this.buffer.clear();
   }
 
   /** It never moves back: redo that came late lies in the same log, and a reader starts where a log does. */

@@ -1,10 +1,11 @@
+import { least } from "../../bigints.ts";
 import { ItemSpool } from "../../spool.ts";
 import { layoutOf } from "../catalog.ts";
 import type { LoggedDdl } from "../ddl/interpreter.ts";
 import type { FollowedTables, MinedTable } from "./followed-tables.ts";
 import { LOB_WRITES, Operation, type RedoRow } from "./log-miner.ts";
 import { locatorIn } from "./sql-redo.ts";
-import { least, type Place, placeOfCommit } from "../position.ts";
+import { type Place, placeOfCommit } from "../position.ts";
 
 /** One change, still as LogMiner's text: most work on it waits until it is known to be committed. `inexact` is STATUS 2. */
 export type Entry = [table: number, operation: number, rowId: string, inexact: boolean, sql: string | null];

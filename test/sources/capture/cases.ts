@@ -277,7 +277,7 @@ export function captureCases(current: ReturnType<typeof useModel<ModelHarness>>)
     const { url } = (current.harness as any).connection;
     const problems = await current.open({ url: url.replace(/:p[^@]*@/, ":wrong-secret@") }).check([]);
     expect(problems).toMatchObject([
-      { severity: "note", message: expect.stringContaining("has not yet been run against a real server") },
+      { severity: "warning", message: expect.stringContaining("has not yet been run against a real server") },
       { severity: "error", remedy: expect.stringContaining("password") },
     ]);
     expect(JSON.stringify(problems)).not.toContain("wrong-secret");

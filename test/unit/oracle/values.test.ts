@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { afterAll, describe, expect, test } from "vitest";
+import { afterAll, describe, expect, test, onTestFinished, vi } from "vitest";
 import { quoteTable } from "../../../connectors/oracle/connection.ts";
 import { spellerOf } from "../../../connectors/oracle/values/spelling.ts";
 import { textOfStored } from "../../../connectors/oracle/values/stored-values.ts";
@@ -186,6 +186,30 @@ describe.each([19, 23] as const)("values that redo leaves out, on release %i", (
     const lenient = harness.openSource({ expiredLobs: "latest" });
     const { changes } = await readToHead(lenient, followed).finally(() => lenient.close());
     expect(changes.map(({ after }) => after![2])).toEqual(["second", "second"]);
+  });
+
+  test("a grant that a table's large values need stops only that table when it is revoked", async () => {
+    const { insert, followed } = await lobTable();
+    await harness.run(insert(1, "first"));
+    harness.model.revoked.add("FLASHBACK");
+    const failure = await readToHead(source, followed).catch((error) => error);
+    harness.model.revoked.delete("FLASHBACK");
+    expect(failure).toMatchObject({ kind: "stop", shards: [expect.stringContaining(followed[0].name.table)] });
+  });
+
+  test("a damaged number stops only its table", async () => {
+    const { t, followed } = await lobTable();
+    const print = Exact.prototype.toString;
+    const damage = vi.spyOn(Exact.prototype, "toString").mockImplementation(function (this: Exact) {
+      return print.call(this).replace(/^777$/, "~");
+    });
+    onTestFinished(() => damage.mockRestore());
+    await harness.run(`INSERT INTO ${t} (id, n) VALUES (1, 777)`);
+    await expect(readToHead(source, followed)).rejects.toMatchObject({
+      kind: "stop",
+      message: expect.stringContaining("column N holds a value that is no valid"),
+      shards: [expect.stringContaining(followed[0].name.table)],
+    });
   });
 
   test("a default that older rows do not store is not taken for NULL", async () => {

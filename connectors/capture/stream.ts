@@ -1,23 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { ChangeBatch } from "../../schemas/change.ts";
-import type { LogChunk, LogReader } from "../../schemas/source.ts";
+import type { ChangeBatch } from "../../schemas/change.ts";
+import type { Position } from "../../schemas/position.ts";
+import type { LogChunk } from "../../schemas/source.ts";
 import type { TableDefinition } from "../../schemas/table.ts";
 import type { Microseconds } from "../../schemas/time.ts";
+import { greatest } from "../bigints.ts";
+import type { PolledLog } from "../polling-reader.ts";
 import { readChanges } from "./changes.ts";
 import type { FollowedTables } from "./followed.ts";
 import { type CaptureLog, COMMIT_MARGIN } from "./log.ts";
-import { afterDdlOf, afterRowsOf, commitAt, commitOf, greater, type Place, type Point } from "./points.ts";
+import { afterDdlOf, afterRowsOf, commitAt, commitOf, type Place, type Point } from "./points.ts";
 import type { Commit } from "./server.ts";
 import type { Watch } from "./watch.ts";
 
-const ANSWER_MILLISECONDS = 500;
-
 /** Polls the change tables in rounds. Each round reads every table up to one commit. */
-export class CaptureReader implements LogReader {
+export class CaptureStream implements PolledLog {
   private readonly closing = new AbortController();
-  private readonly chunks = this.rounds();
-  private ahead: Promise<IteratorResult<LogChunk, never>> | undefined;
-  private last: Omit<LogChunk, "batch" | "ddl">;
   private place: Place;
   private watermark: Microseconds = 0;
 
@@ -28,34 +26,21 @@ export class CaptureReader implements LogReader {
     private readonly start: Point,
   ) {
     this.place = start.place;
-    this.last = { position: this.position(), watermark: 0, behind: true };
   }
 
-  async next(): Promise<LogChunk> {
-    this.closing.signal.throwIfAborted();
-    let timer: NodeJS.Timeout | undefined;
-    const silence = new Promise<undefined>((resolve) => (timer = setTimeout(resolve, ANSWER_MILLISECONDS, undefined)));
-    const result = await Promise.race([(this.ahead ??= this.chunks.next()), silence]).finally(() =>
-      clearTimeout(timer),
-    );
-    if (!result) return { ...this.last, batch: new ChangeBatch() };
-    this.ahead = this.chunks.next();
-    // Its failure is reported by the next call, if there is one.
-    this.ahead.catch(() => {});
-    const { position, watermark, behind, ddl } = result.value;
-    this.last = { position: ddl?.position ?? position, watermark, behind };
-    return result.value;
-  }
-
-  async close(): Promise<void> {
-    this.closing.abort();
-  }
-
-  private async *rounds(): AsyncGenerator<LogChunk, never> {
+  async *chunks(): AsyncGenerator<LogChunk, never> {
     for (;;) {
       const behind = yield* this.round();
-      if (!behind) await sleep(this.log.settings.pollMilliseconds, undefined, { signal: this.closing.signal });
+      if (!behind) await sleep(this.log.settings.pollMilliseconds, undefined, this.closing);
     }
+  }
+
+  position(): Position {
+    return this.log.position(this.start.log, this.place, this.knownTime);
+  }
+
+  async interrupt(): Promise<void> {
+    this.closing.abort();
   }
 
   private async *round(): AsyncGenerator<LogChunk, boolean> {
@@ -103,7 +88,7 @@ export class CaptureReader implements LogReader {
       const time = ddl.commit > captured ? progress.now : (timeAt(ddl.commit) ?? this.knownTime);
       chunk.ddl = { ...(await ddl.apply()), transaction: log.transaction(ddl.commit, time), position: this.position() };
     } else {
-      const effects = tables.mark(this.watch.takeMarks());
+      const effects = tables.store(this.watch.takeUnstored());
       const [transaction, position] = [log.transaction(through, this.knownTime), this.position()];
       if (effects.length > 0) chunk.ddl = { statement: "", schema: "", named: [], effects, transaction, position };
     }
@@ -112,16 +97,12 @@ export class CaptureReader implements LogReader {
   }
 
   private advance(commit: Commit, time: Microseconds = 0): void {
-    this.place = greater(this.place, afterRowsOf(commit));
+    this.place = greatest(this.place, afterRowsOf(commit));
     const margin = COMMIT_MARGIN + this.log.server.clockResolutionMilliseconds * 1000;
     this.watermark = Math.max(this.watermark, time - margin);
   }
 
   private get knownTime(): Microseconds {
     return Math.max(this.watermark, this.start.time ?? 0);
-  }
-
-  private position() {
-    return this.log.position(this.start.log, this.place, this.knownTime);
   }
 }
