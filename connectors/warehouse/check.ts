@@ -26,7 +26,7 @@ export async function checkWarehouse(store: Store, targets: Target[]): Promise<P
     store.engine
       .ping()
       .then(() => store.registry.ping())
-      .then(() => store.engine.skipsHours?.()),
+      .then(() => store.engine.skipsHours()),
   ]);
   return [
     ...(tables.status === "fulfilled" ? tables.value : [errorOf(tables.reason)]),

@@ -4,7 +4,7 @@
  * whose fraction ends in no zero, bytes in base64, and booleans as 0 and 1. These are the ways between the two.
  */
 import type { Field } from "./catalog.ts";
-import type { Dialect, Engine } from "./engines/engine.ts";
+import type { Dialect } from "./engines/engine.ts";
 import { digitsOf, isMoment, type SqlType, timestampTemplate } from "./types.ts";
 
 /** The fields of some files, in order, each with the name that its exact value has in a query. */
@@ -24,7 +24,7 @@ export const fieldsOf = (shape: Shape): Field[] => shape.map(({ field }) => fiel
 /** Those that queries have. */
 export const exactSlots = (shape: Shape): Shape => shape.filter(({ field }) => field.holds !== "originals");
 
-const hasOriginals = ({ type, listedAs }: Field): boolean =>
+export const hasOriginals = ({ type, listedAs }: Field): boolean =>
   listedAs !== undefined && (isMoment(type) || type.startsWith("DECIMAL"));
 
 export function exactType(field: Field): SqlType {
@@ -68,12 +68,11 @@ export function exactRows(dialect: Dialect, relation: string, stored: Field[], s
   return `SELECT ${values.join(", ")}\nFROM ${relation} t`;
 }
 
-/** For `typedRows`. An engine that cannot be asked counts as one that does, which costs only room. */
-export const skipsHours = async (engine: Engine): Promise<boolean> =>
-  (await engine.skipsHours?.().catch(() => true)) ?? false;
+/** For a date or time that does not fit, in a key. */
+export const KEY_STAND_IN = "0001-01-01";
 
 /** The exact rows of `sql` as files hold them, under the fields' own names. Clocks skip hours only at night. */
-export function typedRows(dialect: Dialect, sql: string, shape: Shape, listsNights = false): string {
+export function typedRows(dialect: Dialect, sql: string, shape: Shape, skipsHours = false): string {
   const listed = shape.filter(({ field }) => hasOriginals(field));
   const held = listed.map(({ alias, field: { type } }) => {
     const cast = dialect.tryCast(alias, type);
@@ -87,7 +86,7 @@ export function typedRows(dialect: Dialect, sql: string, shape: Shape, listsNigh
       `(held_${alias} IS NULL AND ${alias} IS NOT NULL)`,
       ...(isMoment(type) ? [`${alias} < '1583'`] : []),
       ...(type === "TIMESTAMP" ? [`length(${alias}) > 26`, `${alias} LIKE '1969-12-31 23:59:59.%'`] : []),
-      ...(type === "TIMESTAMP" && listsNights ? [`substr(${alias}, 12, 2) NOT BETWEEN '04' AND '21'`] : []),
+      ...(type === "TIMESTAMP" && skipsHours ? [`substr(${alias}, 12, 2) NOT BETWEEN '04' AND '21'`] : []),
     ].join(" OR "),
   }));
   function typed({ alias, field }: Shape[number]): string {
@@ -100,7 +99,7 @@ export function typedRows(dialect: Dialect, sql: string, shape: Shape, listsNigh
     if (field.type === "BINARY") return dialect.bytesOfBase64(alias);
     if (!hasOriginals(field)) return `CAST(${alias} AS ${field.type})`;
     if (!field.isKey || !isMoment(field.type)) return `held_${alias}`;
-    return `CASE WHEN ${alias} IS NOT NULL THEN COALESCE(held_${alias}, CAST('0001-01-01' AS ${field.type})) END`;
+    return `CASE WHEN ${alias} IS NOT NULL THEN COALESCE(held_${alias}, CAST('${KEY_STAND_IN}' AS ${field.type})) END`;
   }
   const rows = subquery(sql, "e");
   return `SELECT ${shape.map((slot) => `${typed(slot)} AS ${dialect.name(slot.field.name)}`).join(", ")}

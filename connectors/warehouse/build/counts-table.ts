@@ -37,7 +37,7 @@ export async function showCounts(store: Store, { id, table }: Timeline, days: Ma
   const values = FIELDS.slice(1).map(({ type }, index) => `CAST(col${index} AS ${type})`);
   const sql = `SELECT ${duckdb.dialect.text(id)}, ${values.join(", ")} FROM (VALUES (${rows.join("), (")}))`;
   await convertTextParts(store, folderOf(counts));
-  await duckdb.withParquet({ sql }, { fields: FIELDS, isQuick: true }, ([file]) =>
+  await duckdb.withParquet({ sql }, { fields: FIELDS, isOneFile: true }, ([file]) =>
     registry.showPart(counts, shortHash(folderOf(table)), file),
   );
 }

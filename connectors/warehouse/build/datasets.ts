@@ -8,7 +8,7 @@ import { stateFields } from "../read/state-query.ts";
 import type { Timeline } from "../read/timeline.ts";
 import { contentsOf } from "../storage/contents.ts";
 import type { Store } from "../store.ts";
-import { exactRows, fieldsOf, type Shape, shapeOf, skipsHours, typedRows } from "../typing.ts";
+import { exactRows, fieldsOf, type Shape, shapeOf, typedRows } from "../typing.ts";
 import type { Builds } from "./builds.ts";
 
 export const STILL_CURRENT = "9999-12-31";
@@ -82,7 +82,7 @@ export async function writeDataset(
     hidden: hidden?.length ? hidden : undefined,
   };
   await files.makeFolder(folder);
-  const sql = typedRows(engine.dialect, query.sql, shape, await skipsHours(engine));
+  const sql = typedRows(engine.dialect, query.sql, shape, await engine.skipsHours());
   await engine.write(dataset, { ...query, sql }, signal);
   // On Tez, each branch of a UNION writes a folder of its own, which Spark and Trino would pass over.
   for (const path of (await files.sizes(folder)).keys())

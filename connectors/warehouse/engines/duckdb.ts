@@ -4,9 +4,9 @@ import { availableParallelism, totalmem } from "node:os";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import type { DuckDBInstance } from "@duckdb/node-api";
-import pLimit from "p-limit";
 import { Failure, messageOf } from "../../../schemas/failure.ts";
 import type { Field } from "../catalog.ts";
+import { HIVE_METADATA } from "../parquet/file.ts";
 import type { Contents } from "../storage/contents.ts";
 import type { Files } from "../storage/files.ts";
 import { DuckdbDialect } from "./duckdb-dialect.ts";
@@ -18,15 +18,10 @@ import { Scratch } from "./scratch.ts";
 const MEGABYTES_A_THREAD = 256;
 const USUAL_MEGABYTES = 256;
 const MOST_MEGABYTES = Math.min(process.constrainedMemory() || Infinity, totalmem()) / 2e6;
-/** Each takes one of the four threads on which Node also does its file work. */
-const CONVERSIONS_AT_ONCE = 2;
 
-/** DuckDB holds a whole row group before it writes any, and larger ones would take a stream past 512 MB. */
-const QUICKLY = "ROW_GROUP_SIZE 12288, DICTIONARY_SIZE_LIMIT 256, WRITE_BLOOM_FILTER false";
-
-/** Hive before 4 reads only INT96 timestamps, and zstd only with a native library. The metadata says not to shift values. */
+/** Hive before 4 reads only INT96 timestamps, and zstd only with a native library. */
 const FOR_HIVE = `COMPRESSION snappy, WRITE_TIMESTAMP_AS_INT96 true,
-  KV_METADATA {'writer.time.zone': 'UTC', 'writer.date.proleptic': 'true', 'writer.zone.conversion.legacy': 'false'}`;
+  KV_METADATA {${HIVE_METADATA.map(({ key, value }) => `'${key}': '${value}'`).join(", ")}}`;
 
 /** Hive before 4 reads a decimal only from bytes, and DuckDB writes one of up to 18 digits as an integer. */
 const inBytes = (name: string, type = ""): string =>
@@ -43,8 +38,8 @@ export interface LocalParquet {
 export interface ParquetOrder {
   /** Their ids are their places from 1 on, unless they have their own. */
   fields: (Pick<Field, "name"> & { id?: number; type?: string })[];
-  /** One file, written quickly. Otherwise as many as it takes, written small. */
-  isQuick?: boolean;
+  /** Otherwise there are as many as it takes. */
+  isOneFile?: boolean;
   /** By all of its fields. */
   isSorted?: boolean;
   signal?: AbortSignal;
@@ -52,15 +47,13 @@ export interface ParquetOrder {
 
 /**
  * An in-memory DuckDB over the files, opened by the first query. A database file would admit only one process. Every
- * warehouse has one, to write its Parquet.
+ * warehouse has one, to rewrite its files.
  */
 export class DuckdbEngine implements Engine {
   readonly columnarFormat = "parquet";
   readonly scratch = new Scratch();
-  private readonly converting = pLimit(CONVERSIONS_AT_ONCE);
   private readonly copies?: LocalCopies;
-  /** Quick files have a database of their own, with no threads to spare: no query holds them up or takes their memory. */
-  private readonly usual = new Map<boolean, Promise<DuckDBInstance>>();
+  private usual?: Promise<DuckDBInstance>;
   private ownDialect?: DuckdbDialect;
 
   constructor(
@@ -83,14 +76,14 @@ export class DuckdbEngine implements Engine {
     await allRows(this.query({ sql: "SELECT 1" }));
   }
 
-  async *query(
-    { sql, datasets = [], folders = [] }: Query,
-    signal?: AbortSignal,
-    isQuick = false,
-  ): AsyncIterable<Row[]> {
+  async skipsHours(): Promise<boolean> {
+    return false;
+  }
+
+  async *query({ sql, datasets = [], folders = [] }: Query, signal?: AbortSignal): AsyncIterable<Row[]> {
     const release = await this.copies?.hold([...datasets.map(({ folder }) => folder), ...folders]);
     try {
-      yield* this.run(sql, isQuick, signal);
+      yield* this.run(sql, signal);
     } finally {
       release?.();
     }
@@ -99,7 +92,7 @@ export class DuckdbEngine implements Engine {
   /** Writes the query's rows as Parquet, and lends the files to `use`. With no rows there is one empty file. */
   async withParquet<Result>(
     query: Query,
-    { fields, isQuick, isSorted, signal }: ParquetOrder,
+    { fields, isOneFile, isSorted, signal }: ParquetOrder,
     use: (files: LocalParquet[]) => Promise<Result>,
   ): Promise<Result> {
     const [{ dialect }, path] = [this, this.scratch.newPath()];
@@ -108,14 +101,13 @@ export class DuckdbEngine implements Engine {
     const values = isForHive ? fields.map(({ type }, index) => inBytes(names[index], type)) : names;
     const options = [
       `FIELD_IDS {${fields.map(({ id }, index) => `${names[index]}: ${id ?? index + 1}`).join(", ")}}`,
-      isForHive ? FOR_HIVE : `COMPRESSION ${isQuick ? "snappy" : "zstd"}`,
-      isQuick ? QUICKLY : "FILE_SIZE_BYTES '256MB', OVERWRITE",
+      isForHive ? FOR_HIVE : "COMPRESSION zstd",
+      ...(isOneFile ? [] : ["FILE_SIZE_BYTES '256MB', OVERWRITE"]),
     ];
     const sql = `COPY (SELECT ${values.join(", ")} FROM (${query.sql}) q(${names.join(", ")})${isSorted ? " ORDER BY ALL" : ""}) TO ${dialect.text(path)}
   (FORMAT parquet, ROW_GROUP_SIZE_BYTES '32MB', RETURN_STATS, ${options.join(", ")})`;
     try {
-      const copy = () => allRows(this.query({ ...query, sql }, signal, isQuick));
-      const written = await (isQuick ? this.converting(copy) : copy());
+      const written = await allRows(this.query({ ...query, sql }, signal));
       return await use(written.map(([file, rows]) => ({ path: file!, rows: Number(rows) })));
     } finally {
       await rm(path, { recursive: true, force: true });
@@ -130,9 +122,9 @@ export class DuckdbEngine implements Engine {
   }
 
   async close(): Promise<void> {
-    const databases = [...this.usual.values()];
-    this.usual.clear();
-    for (const database of databases) (await database).closeSync();
+    const { usual } = this;
+    this.usual = undefined;
+    (await usual)?.closeSync();
     this.scratch.close();
   }
 
@@ -141,13 +133,12 @@ export class DuckdbEngine implements Engine {
   }
 
   /** Long values cannot be spilled in pieces. With no limit set, a query that holds some is given the memory it needs. */
-  private async *run(sql: string, isQuick: boolean, signal?: AbortSignal): AsyncIterable<Row[]> {
+  private async *run(sql: string, signal?: AbortSignal): AsyncIterable<Row[]> {
     const limit = this.settings.memoryLimitMegabytes;
     const first = limit ?? USUAL_MEGABYTES;
     const most = limit ?? MOST_MEGABYTES;
     for (let megabytes = first; ; megabytes = Math.floor(Math.min(4 * megabytes, most))) {
-      if (!this.usual.has(isQuick)) this.usual.set(isQuick, this.open(first, isQuick));
-      const database = await (megabytes === first ? this.usual.get(isQuick)! : this.open(megabytes, isQuick));
+      const database = await (megabytes === first ? (this.usual ??= this.open(first)) : this.open(megabytes));
       const connection = await database.connect();
       const interrupt = () => connection.interrupt();
       signal?.addEventListener("abort", interrupt);
@@ -169,12 +160,12 @@ export class DuckdbEngine implements Engine {
     }
   }
 
-  private async open(megabytes: number, isQuick: boolean): Promise<DuckDBInstance> {
+  private async open(megabytes: number): Promise<DuckDBInstance> {
     const threads = Math.ceil((this.settings.memoryLimitMegabytes ?? USUAL_MEGABYTES) / MEGABYTES_A_THREAD);
     const { DuckDBInstance } = await import("@duckdb/node-api");
     return DuckDBInstance.create(":memory:", {
       memory_limit: `${megabytes}MB`,
-      threads: String(isQuick ? 1 : Math.min(availableParallelism(), threads)),
+      threads: String(Math.min(availableParallelism(), threads)),
       temp_directory: this.scratch.newPath(),
       preserve_insertion_order: "false",
       autoinstall_known_extensions: "false",

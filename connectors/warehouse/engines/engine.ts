@@ -58,8 +58,8 @@ export interface Engine {
   readonly columnarFormat: ColumnarFormat;
   /** Fails if the engine cannot be reached. */
   ping(): Promise<void>;
-  /** Whether it reads a time that its zone skips, as for daylight saving, as a later one. */
-  skipsHours?(): Promise<boolean>;
+  /** Whether it reads a time that its zone skips, as for daylight saving, as a later one. It never fails. */
+  skipsHours(): Promise<boolean>;
   /** Pages of rows. Numbers are exact text. */
   query(query: Query, signal?: AbortSignal): AsyncIterable<Row[]>;
   /** The query gives the dataset's fields, in order. */

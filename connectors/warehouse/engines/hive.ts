@@ -9,6 +9,7 @@ import { HiveSession, Patience } from "./hive-session.ts";
 /** A session that has run a job holds a container of the cluster. */
 const IDLE_MILLISECONDS = 60_000;
 const MOST_SESSIONS = 32;
+const ASK_AGAIN_MILLISECONDS = 60_000;
 /** The longest that a timer can be set to. A session is waited for until one is free. */
 const FOR_EVER = 2 ** 31 - 1;
 
@@ -22,7 +23,8 @@ export class HiveEngine implements Engine {
   private lastServer?: string;
   private readonly isOnS3: boolean;
   private closed = false;
-  private isZoned: boolean | undefined;
+  private zoneAnswer?: Promise<boolean>;
+  private askZoneAgainAt = Infinity;
 
   constructor(settings: HiveSettings, directory: string) {
     this.servers = new HiveServers(settings, directory);
@@ -46,14 +48,11 @@ export class HiveEngine implements Engine {
     await allRows(this.query({ sql: "SHOW DATABASES LIKE 'default'" }));
   }
 
-  /** Hive 2 holds a timestamp as an instant in its JVM's zone, and no setting of a session changes that. */
-  async skipsHours(): Promise<boolean> {
-    if (this.isZoned !== undefined) return this.isZoned;
-    const offsets = [1960, new Date().getFullYear()].flatMap((year) =>
-      ["01", "07"].map((month) => `unix_timestamp('${year}-${month}-01 00:00:00') % 86400`),
-    );
-    const [[version, ...seconds]] = await allRows(this.query({ sql: `SELECT version(), ${offsets.join(", ")}` }));
-    return (this.isZoned = version!.startsWith("2.") && seconds.some((each) => each !== "0"));
+  /** A Hive that cannot be asked counts as one that does, which costs only room. Only the first try is waited for. */
+  skipsHours(): Promise<boolean> {
+    if (performance.now() >= this.askZoneAgainAt)
+      void this.askZone().then((answer) => (this.zoneAnswer = Promise.resolve(answer)));
+    return (this.zoneAnswer ??= this.askZone());
   }
 
   async *query({ sql, datasets = [], database }: Query, signal?: AbortSignal): AsyncIterable<Row[]> {
@@ -89,6 +88,21 @@ export class HiveEngine implements Engine {
     await Promise.all(Array.from(this.inUse, (session) => session.close().then(() => this.sessions.release(session))));
     await this.sessions.destroy();
     this.servers.close();
+  }
+
+  /** Hive 2 holds a timestamp as an instant in its JVM's zone, and no setting of a session changes that. */
+  private async askZone(): Promise<boolean> {
+    this.askZoneAgainAt = Infinity;
+    const offsets = [1960, new Date().getFullYear()].flatMap((year) =>
+      ["01", "07"].map((month) => `unix_timestamp('${year}-${month}-01 00:00:00') % 86400`),
+    );
+    try {
+      const [[version, ...seconds]] = await allRows(this.query({ sql: `SELECT version(), ${offsets.join(", ")}` }));
+      return version!.startsWith("2.") && seconds.some((each) => each !== "0");
+    } catch {
+      this.askZoneAgainAt = performance.now() + ASK_AGAIN_MILLISECONDS;
+      return true;
+    }
   }
 
   /** On the first server that gives one, from the one that gave the last. */

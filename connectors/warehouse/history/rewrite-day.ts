@@ -14,7 +14,7 @@ import { dayFolder, partitionsOf, periodFolder } from "../partitions.ts";
 import { NO_CONTENTS, sameContents, Surveyor } from "../storage/contents.ts";
 import type { Store } from "../store.ts";
 import type { SqlType } from "../types.ts";
-import { alias, exactRows, shapeOf, skipsHours, subquery, typedRows, unionAll } from "../typing.ts";
+import { alias, exactRows, shapeOf, subquery, typedRows, unionAll } from "../typing.ts";
 import { beginPublication } from "../write/publication.ts";
 import type { Staged } from "../write/staging.ts";
 import { removeTextFiles } from "./first-format.ts";
@@ -173,7 +173,7 @@ async function write(
         parts.push(rowsOf([dialect.file(converted)], table.text!.fields, 0));
       }
       const kept = `SELECT * FROM ${subquery(unionAll(parts), "u")} WHERE ${conditions.join(" AND ")}`;
-      const query = { sql: typedRows(dialect, kept, shape, await skipsHours(store.engine)), folders };
+      const query = { sql: typedRows(dialect, kept, shape, await store.engine.skipsHours()), folders };
       await duckdb.withParquet(query, { fields: table.fields, signal }, async (made) => {
         for (const file of made.filter(({ rows }) => rows > 0)) {
           const name = parquetName(`f${table.form}-${token}`, written.length, file);

@@ -73,7 +73,7 @@ export async function textToParquet(
       ] as NodeJS.ReadableStream[]);
     }
     const sql = `SELECT * FROM ${duckdb.dialect.csv(csv, fields, lines.longest)}`;
-    await duckdb.withParquet({ sql }, { fields, isQuick: true }, ([{ path }]) => rename(path, to));
+    await duckdb.withParquet({ sql }, { fields, isOneFile: true }, ([{ path }]) => rename(path, to));
     return true;
   } catch (error) {
     const isDamage = error instanceof CutShort || (error as NodeJS.ErrnoException).code?.startsWith("Z_");

@@ -64,7 +64,7 @@ export class DuckdbViews implements Registry {
   async define({ table }: Committed): Promise<void> {
     const path = emptyFileOf(table);
     if (!this.emptyFiles.has(path)) {
-      const order = { fields: [{ name: "nothing", id: 0 }], isQuick: true };
+      const order = { fields: [{ name: "nothing", id: 0 }], isOneFile: true };
       const written = this.duckdb.withParquet({ sql: "SELECT 0 LIMIT 0" }, order, ([file]) =>
         replaceFile(this.files, path, createReadStream(file.path)),
       );

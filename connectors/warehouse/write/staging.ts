@@ -1,124 +1,18 @@
-import { rm, writeFile } from "node:fs/promises";
-import { crc32 } from "node:zlib";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { Microseconds } from "../../../schemas/time.ts";
-import type { DailyTable } from "../catalog.ts";
-import { parquetName, send } from "../engines/duckdb.ts";
-import { partitionAt, type Partition, zoneOf } from "../partitions.ts";
+import { parquetName } from "../engines/duckdb.ts";
+import { ParquetFile } from "../parquet/file.ts";
+import { partitionAt, zoneOf } from "../partitions.ts";
 import type { Contents } from "../storage/contents.ts";
 import type { Lease, Store } from "../store.ts";
-import { alias, exactType, shapeOf, skipsHours, typedRows } from "../typing.ts";
 import type { CommitTimes } from "./commit-times.ts";
+import { FILE_BYTES, FileBuffer, type FileKind, minuteOf } from "./file-buffer.ts";
 import type { StagedFile } from "./publication.ts";
-import { smallFile } from "./small-files.ts";
 
-const FIRST_CHUNK_BYTES = 2 ** 10;
-const LARGEST_CHUNK_BYTES = 2 ** 20;
-const SMALL_FILE_BYTES = 48 * 2 ** 10;
-/** A file is sent once its lines have this much, so that sending overlaps with reading the log. */
-const FILE_BYTES = 6 * 2 ** 20;
-/** The most that one writer holds, in open files and in those on their way. */
-const HELD_BYTES = 24 * 2 ** 20;
-
-/** Of the largest size. Fresh memory for every line of a backlog would cost page faults and collections. */
-const spareChunks: Buffer[] = [];
-const MOST_SPARE_CHUNKS = FILE_BYTES / LARGEST_CHUNK_BYTES;
-
-const MINUTE = 60_000_000;
-
-/** What a file's lines are. `order` has the index of the field that each of their values is for. */
-export interface FileKind {
-  id: string;
-  table: DailyTable;
-  order: number[];
-  /** The same for its stamps, which hold what many lines share. */
-  stamp?: number[];
-}
-
-/** The lines of one file: in memory, and before those on disk if a transaction outgrew that. */
-export class FileBuffer {
-  /** Where the next line starts in the buffer that `reserve` returned. */
-  at = 0;
-  heldBytes = 0;
-  bytes = 0;
-  longestLine = 0;
-  sealed = false;
-  /** A minute that is known to lie in the file's partition. */
-  minute = NaN;
-  /** The `seqno` of the last line's. */
-  transaction?: string;
-  readonly stamps: string[] = [];
-  private chunk: Buffer = Buffer.alloc(0);
-  private readonly full: Buffer[] = [];
-
-  constructor(
-    readonly kind: FileKind,
-    readonly partition: Partition,
-    readonly path: string,
-    private readonly onGrowth: (bytes: number) => void,
-  ) {}
-
-  /** Whether a new transaction of that time may go on in it. */
-  holds(time: Microseconds): boolean {
-    return !this.sealed && this.bytes < FILE_BYTES && Math.floor(time / MINUTE) === this.minute;
-  }
-
-  reserve(bytes: number): Buffer {
-    if (this.at + bytes > this.chunk.length) {
-      if (this.at > 0) this.full.push(this.chunk.subarray(0, this.at));
-      const usual = Math.min(Math.max(this.bytes, FIRST_CHUNK_BYTES), LARGEST_CHUNK_BYTES);
-      const size = Math.max(bytes, usual);
-      this.chunk = (size === LARGEST_CHUNK_BYTES && spareChunks.pop()) || Buffer.allocUnsafeSlow(size);
-      this.heldBytes += this.chunk.length;
-      this.bytes += this.chunk.length;
-      this.at = 0;
-      this.onGrowth(this.chunk.length);
-    }
-    return this.chunk;
-  }
-
-  endLine(at: number): void {
-    if (at - this.at > this.longestLine) this.longestLine = at - this.at;
-    this.at = at;
-  }
-
-  /** Gives its number. */
-  addStamp(values: string): number {
-    this.heldBytes += values.length;
-    this.bytes += values.length;
-    this.onGrowth(values.length);
-    return this.stamps.push(`${this.stamps.length},${values}\n`) - 1;
-  }
-
-  addLine(line: string): void {
-    const out = this.reserve(Buffer.byteLength(line));
-    this.endLine(this.at + out.write(line, this.at));
-  }
-
-  /** Its lines, if they are few and all in memory. */
-  get fewLines(): string | undefined {
-    if (this.bytes > SMALL_FILE_BYTES || this.heldBytes < this.bytes) return undefined;
-    return Buffer.concat([...this.full, this.chunk.subarray(0, this.at)]).toString();
-  }
-
-  /** Moves the lines to disk. None may be added meanwhile. */
-  async spill(): Promise<void> {
-    const chunks = [...this.full.splice(0), this.chunk.subarray(0, this.at)];
-    [this.chunk, this.at, this.heldBytes] = [Buffer.alloc(0), 0, 0];
-    await writeFile(this.path, chunks, { flag: "a" });
-    for (const { buffer } of chunks) {
-      if (buffer.byteLength === LARGEST_CHUNK_BYTES && spareChunks.length < MOST_SPARE_CHUNKS)
-        spareChunks.push(Buffer.from(buffer));
-    }
-  }
-
-  async removeSpilled(): Promise<void> {
-    if (this.heldBytes < this.bytes)
-      await Promise.all([this.path, stampsOf(this)].map((path) => rm(path, { force: true })));
-  }
-}
-
-const stampsOf = ({ path }: FileBuffer): string => `${path}-stamps`;
+/** The most that one writer holds in open files, and in those on their way. */
+const [OPEN_BYTES, SENDING_BYTES] = [2 * FILE_BYTES, 2.5 * FILE_BYTES];
+/** Thousands of files may be open, so they are measured only after this much has come. */
+const UNMEASURED_BYTES = 2 ** 19;
 
 export interface Staged {
   folder: string;
@@ -132,13 +26,13 @@ export interface Staged {
  * A file ends only where a transaction does, so whoever reads the table's files sees no part of one.
  */
 export class Staging {
+  /** For the files that are opened next. */
+  skipsHours = false;
   private readonly open = new Map<string, FileBuffer>();
   private readonly uploads = new Set<Promise<void>>();
   private readonly sending: LimitFunction;
   private staged: Staged;
-  /** The keys of the open files that have their full size. */
-  private readonly due = new Set<string>();
-  private openBytes = 0;
+  private unmeasuredBytes = 0;
   private sendingBytes = 0;
   private fileCount = 0;
   private failure?: { error: unknown };
@@ -155,41 +49,26 @@ export class Staging {
     return this.staged.times;
   }
 
+  /** The caller must add a row to it. */
   fileFor(kind: FileKind, time: Microseconds, transaction?: string): FileBuffer {
     const { format, form, fields } = kind.table;
     const clock = zoneOf(format).periodStart(time, format.periodMilliseconds);
     const key = `${clock} ${form} ${fields.length} ${kind.id}`;
-    if (this.due.has(key) && this.open.get(key)!.transaction !== transaction) this.send(key);
+    if (this.open.get(key)?.isFull && this.open.get(key)!.transaction !== transaction) this.send(key);
     let buffer = this.open.get(key);
     if (!buffer) {
-      buffer = new FileBuffer(kind, partitionAt(format, clock), this.store.duckdb.scratch.newPath(), (bytes) => {
-        this.openBytes += bytes;
-        if (buffer!.bytes >= FILE_BYTES) this.due.add(key);
-      });
+      const readers = { isHive: this.store.settings.type === "hive", skipsHours: this.skipsHours };
+      buffer = new FileBuffer(kind, partitionAt(format, clock), new ParquetFile(fields, readers));
       this.open.set(key, buffer);
     }
-    buffer.minute = Math.floor(time / MINUTE);
+    buffer.minute = minuteOf(time);
     return buffer;
   }
 
   /** Resolves when there is room for another batch. Only the transaction `unfinished` may go on in that. */
-  async makeRoom(unfinished: string | undefined): Promise<void> {
-    const free = async (key: string, leastBytes: number) => {
-      const buffer = this.open.get(key);
-      if (!buffer) return;
-      if (unfinished === undefined || buffer.transaction !== unfinished) return this.send(key);
-      if (buffer.heldBytes < leastBytes) return;
-      this.openBytes -= buffer.heldBytes;
-      await buffer.spill();
-    };
-    for (const key of this.due) await free(key, 2 * FILE_BYTES);
-    if (this.openBytes > HELD_BYTES - FILE_BYTES) {
-      for (const [key] of [...this.open].sort(([, first], [, second]) => second.heldBytes - first.heldBytes)) {
-        await free(key, 0);
-        if (this.openBytes <= HELD_BYTES / 2) break;
-      }
-    }
-    while (this.openBytes + this.sendingBytes > HELD_BYTES && this.uploads.size > 0) await Promise.race(this.uploads);
+  async makeRoom(addedBytes: number, unfinished: string | undefined): Promise<void> {
+    if ((this.unmeasuredBytes += addedBytes) >= UNMEASURED_BYTES) await this.freeOpenFiles(unfinished);
+    while (this.sendingBytes > SENDING_BYTES) await Promise.race(this.uploads);
     if (this.failure) throw this.failure.error;
   }
 
@@ -207,10 +86,26 @@ export class Staging {
     this.failure ??= { error: reason };
     const spilled = Array.from(this.open.values(), (buffer) => buffer.removeSpilled());
     this.open.clear();
-    this.due.clear();
     const { folder, files } = this.staged;
     await Promise.all([...this.uploads, ...spilled]);
     if (files.length > 0) await this.store.files.remove(folder);
+  }
+
+  /** Those that are full go. If the open files hold too much, so do the largest. */
+  private async freeOpenFiles(unfinished: string | undefined): Promise<void> {
+    this.unmeasuredBytes = 0;
+    for (const buffer of this.open.values()) buffer.pack();
+    const measured = Array.from(this.open, ([key, buffer]) => ({ key, buffer, bytes: buffer.heldBytes }));
+    const openBytes = measured.reduce((sum, { bytes }) => sum + bytes, 0);
+    let excess = openBytes > OPEN_BYTES ? openBytes - OPEN_BYTES / 2 : 0;
+    if (excess > 0) measured.sort((first, second) => second.bytes - first.bytes);
+    for (const { key, buffer, bytes } of measured) {
+      if (this.failure) return;
+      if (unfinished !== undefined && buffer.transaction === unfinished) {
+        if (excess > 0) await buffer.spill(this.store.duckdb.scratch);
+      } else if (excess > 0 || buffer.isFull) this.send(key);
+      excess -= bytes;
+    }
   }
 
   private send(key: string): void {
@@ -218,55 +113,26 @@ export class Staging {
     const { folder, files } = this.staged;
     buffer.sealed = true;
     this.open.delete(key);
-    this.due.delete(key);
-    this.openBytes -= buffer.heldBytes;
-    if (buffer.bytes === 0) return;
     const [place, number] = [files.length++, this.fileCount++];
-    const convert = async () => {
-      if (!this.failure) files[place] = await this.convert(buffer, folder, number);
+    const write = async () => {
+      if (this.failure) return;
+      const [{ id, table }, { content, contents, rows }] = [buffer.kind, buffer.finish()];
+      const name = parquetName(`f${table.form}-${this.lease.token}`, number, { rows });
+      // As a draft, since `beginPublication` writes beside it.
+      await this.store.files.write(`${folder}/${name}`, content, true);
+      files[place] = { file: { table: id, name, ...buffer.partition }, form: table.form, contents };
     };
-    // Lines that wait on disk count too, so that they cannot pile up there.
-    this.sendingBytes += buffer.bytes;
-    const upload: Promise<void> = this.sending(convert)
+    // What waits on disk counts too, so that it cannot pile up there.
+    const bytes = Math.max(buffer.heldBytes, buffer.parquet.bytes);
+    this.sendingBytes += bytes;
+    const upload: Promise<void> = this.sending(write)
       .finally(() => buffer.removeSpilled())
       .catch((error: unknown) => void (this.failure ??= { error }))
       .finally(() => {
-        this.sendingBytes -= buffer.bytes;
+        this.sendingBytes -= bytes;
         this.uploads.delete(upload);
       });
     this.uploads.add(upload);
-  }
-
-  private async convert(buffer: FileBuffer, folder: string, number: number): Promise<Staged["files"][number]> {
-    const [{ duckdb, files, settings }, { id, table, order, stamp }] = [this.store, buffer.kind];
-    const named = (written: { rows: number }) => parquetName(`f${table.form}-${this.lease.token}`, number, written);
-    const staged = (name: string, contents: Required<Contents>) => ({
-      file: { table: id, name, ...buffer.partition },
-      form: table.form,
-      contents,
-    });
-    // Only DuckDB writes timestamps as Hive needs them.
-    const few = settings.type === "hive" ? undefined : buffer.fewLines;
-    const small = few && smallFile(buffer.kind, few, buffer.stamps.join(""));
-    if (small) {
-      // `beginPublication` writes beside it.
-      await files.write(`${folder}/${named(small)}`, [small.content], true);
-      return staged(named(small), { files: 1, bytes: small.content.length, checksum: crc32(small.content) });
-    }
-
-    const { dialect } = duckdb;
-    const csv = (path: string, fields: number[], longestLine: number) => {
-      const columns = fields.map((field) => ({ name: alias(field), type: exactType(table.fields[field]) }));
-      return dialect.csv(path, stamp ? [{ name: "stamp", type: "INT" }, ...columns] : columns, longestLine);
-    };
-    const absent = [...table.fields.keys()].filter((field) => !order.includes(field) && !stamp?.includes(field));
-    const lines = `SELECT *${absent.map((field) => `, NULL AS ${alias(field)}`).join("")}
-FROM ${csv(buffer.path, order, buffer.longestLine)} l${stamp ? ` JOIN ${csv(stampsOf(buffer), stamp, 0)} s USING (stamp)` : ""}`;
-    await Promise.all([buffer.spill(), stamp && writeFile(stampsOf(buffer), buffer.stamps.join(""))]);
-    const query = { sql: typedRows(dialect, lines, shapeOf(table.fields), await skipsHours(this.store.engine)) };
-    return duckdb.withParquet(query, { fields: table.fields, isQuick: true }, async ([written]) =>
-      staged(named(written), await send(files, written, `${folder}/${named(written)}`)),
-    );
   }
 
   private nothingStaged(): Staged {

@@ -21,16 +21,20 @@ import { zoneOf } from "../partitions.ts";
 import { claimCurrent } from "../read/current-view.ts";
 import type { Lease, Store } from "../store.ts";
 import { newBranchTable, newChangeTable } from "../tables.ts";
-import { LineEncoder, quoted } from "./lines.ts";
+import type { FileKind } from "./file-buffer.ts";
 import { beginPublication, type Publication } from "./publication.ts";
+import { RowEncoder } from "./rows.ts";
 import { SourceClock } from "./source-clock.ts";
-import { type FileKind, type Staged, Staging } from "./staging.ts";
+import { type Staged, Staging } from "./staging.ts";
 import { applyStep, neverBegun, noteRenames } from "./steps.ts";
 
 const ENDS_ROWS = new Set(["RESET", "TRUNCATE_TABLE", "DROP_TABLE", "RENAME_TABLE"]);
 
+/** About what the bookkeeping fields add to a row. */
+const ROW_BYTES = 100;
+
 interface ShardOutput {
-  lines: LineEncoder;
+  rows: RowEncoder;
   key: number[];
 }
 
@@ -83,26 +87,28 @@ export class WarehouseWriter implements SinkWriter {
       const { cells, actions, tableIndexes, transactionIndexes, rowNumbers, before, after } = batch;
       const transactions = this.clock.corrected(batch.transactions);
       const outputs = await this.outputsOf(batch.tables);
+      this.staging.skipsHours = await this.store.engine.skipsHours();
       for (let change = 0; change < batch.count; change++) {
-        const { lines, key } = outputs[tableIndexes[change]];
+        const { rows, key } = outputs[tableIndexes[change]];
         const transaction = transactions[transactionIndexes[change]];
         const row = rowNumbers[change];
         const action = actions[change];
-        if (action === INSERT) lines.add(transaction, row, "I", false, cells, after[change]);
-        else if (action === READ) lines.add(transaction, row, "R", false, cells, after[change]);
-        else if (action === DELETE) lines.add(transaction, row, "D", false, cells, before[change]);
+        if (action === INSERT) rows.add(transaction, row, "I", false, cells, after[change]);
+        else if (action === READ) rows.add(transaction, row, "R", false, cells, after[change]);
+        else if (action === DELETE) rows.add(transaction, row, "D", false, cells, before[change]);
         else if (key.length > 0 && !batch.changes(change, key))
-          lines.add(transaction, row, "U", false, cells, after[change]);
+          rows.add(transaction, row, "U", false, cells, after[change]);
         else {
-          lines.add(transaction, row, "D", true, cells, before[change]);
-          lines.add(transaction, row, "I", true, cells, after[change]);
+          rows.add(transaction, row, "D", true, cells, before[change]);
+          rows.add(transaction, row, "I", true, cells, after[change]);
         }
       }
       const branches = transactions.filter(({ xa }) => xa);
       if (branches.length > 0) await this.logBranches(branches);
       const last = batch.count - 1;
       if (last < 0) return;
-      await this.staging.makeRoom(actions[last] === READ ? undefined : transactions[transactionIndexes[last]].seqno);
+      const unfinished = actions[last] === READ ? undefined : transactions[transactionIndexes[last]].seqno;
+      await this.staging.makeRoom(cells.byteLength + ROW_BYTES * batch.count, unfinished);
     });
   }
 
@@ -273,22 +279,22 @@ export class WarehouseWriter implements SinkWriter {
     if (unknown.length > 0) {
       const catalog = await this.store.read();
       for (const target of unknown) {
-        this.outputs.set(target, { lines: this.encoderOf(catalog, target), key: keyIndexes(target.definition) });
+        this.outputs.set(target, { rows: this.encoderOf(catalog, target), key: keyIndexes(target.definition) });
       }
     }
     return targets.map((target) => this.outputs.get(target)!);
   }
 
-  private encoderOf(catalog: Catalog, target: Target): LineEncoder {
+  private encoderOf(catalog: Catalog, target: Target): RowEncoder {
     const [id, shard] = [qualifiedName(target.definition), shardName(target.shard)];
     const epoch = catalog.history(id, shard)?.epochs.at(-1);
     if (!epoch) throw neverBegun(id, shard);
     const table = catalog.table(id)!;
     if (!this.encoded.has(id)) this.encoded.set(id, encoding(table));
-    return new LineEncoder(id, table, epoch, target, this.staging);
+    return new RowEncoder(id, table, epoch, target, this.staging);
   }
 
-  /** A line for those who read the change table themselves. This product's queries go by epochs. */
+  /** A row for those who read the change table themselves. This product's queries go by epochs. */
   private writeEndOfRows(catalog: Catalog, { target, transaction }: ShardStep): void {
     if (!catalog.history(qualifiedName(target.definition), shardName(target.shard))) return;
     const withoutColumns = { ...target, definition: { ...target.definition, columns: [] } };
@@ -299,7 +305,7 @@ export class WarehouseWriter implements SinkWriter {
     const kind = (this.branches ??= await this.openBranchTable());
     for (const { source, xa, time } of transactions) {
       const file = this.staging.fileFor(kind, time);
-      file.addLine(`${quoted(source)},${quoted(xa!.id)},${xa!.prepareTime},${time}\n`);
+      file.beginRow({ fields: [0, 1, 2, 3], values: [source, xa!.id, String(xa!.prepareTime), String(time)] });
       const { day } = file.partition;
       const span = { source, firstPrepare: Math.min(xa!.prepareTime, time), lastCommit: time };
       this.spans.set(day + source, { day, span: joinedSpan(this.spans.get(day + source)?.span, span) });
@@ -314,7 +320,7 @@ export class WarehouseWriter implements SinkWriter {
       await store.prepare(table, "the XA branches");
       this.newTables.set(BRANCHES, table);
     }
-    return { id: BRANCHES, table, order: [...table.fields.keys()] };
+    return { id: BRANCHES, table };
   }
 
   private async whileOpen(work: () => Promise<void>): Promise<void> {

@@ -245,7 +245,7 @@ QUALIFY row_number() OVER (PARTITION BY ${identity} ORDER BY ${seqno} DESC, ${ro
     const dropped = `SELECT file_path, pos FROM (${unionAll(matches)}) m${without(deleted)}
 QUALIFY row_number() OVER (PARTITION BY ${identity}) <= copies`;
 
-    const order = { fields: DELETE_FIELDS, isQuick: true };
+    const order = { fields: DELETE_FIELDS, isOneFile: true };
     return duckdb.withParquet({ sql: dropped, folders }, order, async ([positions]) => {
       const gone = `(${unionAll([`read_parquet(${dialect.file(positions.path)})`, ...(deleted ? [deleted] : [])].map((each) => `SELECT file_path, pos FROM ${each}`))})`;
       const staying = (part?: Part) => (part ? [this.staying(part, gone)] : []);
