@@ -51,7 +51,7 @@ const KRB5_ERRORS_START = -1765328384;
 type Handle = [unknown];
 type Bytes = { length?: number; value?: unknown };
 
-export class GssError extends Error {
+class GssError extends Error {
   /** The number in MIT's table of Kerberos errors, which begins with those of RFC 4120. */
   readonly code: number;
 

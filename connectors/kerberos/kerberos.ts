@@ -9,13 +9,13 @@ import { explained, KDC_UNREACHABLE, kerberosFailure, UNKNOWN_SERVICE } from "./
 import type { Credentials, SecurityContext } from "./gssapi.ts";
 
 /** `name` is a service's, such as `HTTP`, or a principal, in which `_HOST` stands for the host. */
-export interface Service {
+interface Service {
   name: string;
   host: string;
 }
 
 /** SASL's qualities of protection, weakest first: none after the login, signed messages, encrypted messages. */
-export const PROTECTIONS = ["auth", "auth-int", "auth-conf"] as const;
+const PROTECTIONS = ["auth", "auth-int", "auth-conf"] as const;
 export type Protection = (typeof PROTECTIONS)[number];
 
 /** Signs or encrypts each message of a connection. */

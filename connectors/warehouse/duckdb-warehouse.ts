@@ -8,6 +8,6 @@ import { Store } from "./store.ts";
 
 export function duckdbWarehouse(settings: DuckdbSettings, context: ConnectorContext, files: Files): WarehouseSink {
   const duckdb = new DuckdbEngine(files, settings);
-  const registry = new DuckdbViews(files, duckdb);
+  const registry = new DuckdbViews(files);
   return new WarehouseSink(new Store(context, settings, { files, duckdb, engine: duckdb, registry }));
 }

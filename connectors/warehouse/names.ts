@@ -93,6 +93,12 @@ export const folderOf = ({ database, name }: WarehouseName): string => `${databa
 
 export const displayName = ({ database, name }: WarehouseName): string => `${database}.${name}`;
 
+/** Ends in the file's number of rows, which Iceberg asks for. */
+export const parquetName = (prefix: string, number: number, { rows }: { rows: number }): string =>
+  `${prefix}-${number}-${rows}.parquet`;
+
+export const rowsInFile = (path: string): number => Number(/-(\d+)\.parquet$/.exec(path)?.[1]);
+
 /** Letters of any script stay. Hive lowers their case, and Parquet refuses most punctuation. */
 export function columnName(wanted: string, taken: ReadonlySet<string>): string {
   const safe = wanted.toLowerCase().replace(/[^\p{L}\p{M}\p{N}_]/gu, "_");

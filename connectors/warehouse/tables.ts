@@ -93,6 +93,13 @@ export function newChangeTable(
   };
 }
 
+/** Whether a setting such as `snapshots` names the table. */
+export function selects(patterns: boolean | string[], id: string): boolean {
+  if (typeof patterns === "boolean") return patterns;
+  const literal = (text: string) => text.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
+  return patterns.some((pattern) => new RegExp(`^${literal(pattern)}$`, "s").test(id));
+}
+
 export const snapshotTable = ({ database, snapshotName: name }: ChangeTable): WarehouseName => ({ database, name });
 export const currentTable = ({ database, currentName: name }: ChangeTable): WarehouseName => ({ database, name });
 export const zipperTable = ({ database, zipperName: name }: ChangeTable): WarehouseName => ({ database, name });

@@ -18,7 +18,7 @@ const TYPES: Partial<Record<Column["kind"], SqlType>> = {
   timestamp: "TIMESTAMP",
 };
 
-export function sqlTypeOf({ kind, bits = 64, unsigned, precision, scale }: Column): SqlType {
+function sqlTypeOf({ kind, bits = 64, unsigned, precision, scale }: Column): SqlType {
   if (kind === "integer") {
     const signedBits = bits + (unsigned ? 1 : 0);
     return signedBits <= 32 ? "INT" : signedBits <= 64 ? "BIGINT" : decimal(Math.ceil(bits * Math.log10(2)), 0);

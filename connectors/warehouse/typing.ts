@@ -46,6 +46,10 @@ export function widened(dialect: Dialect, value: string, from: Pick<Field, "type
   return `COALESCE(CAST(${dialect.tryCast(number, `DECIMAL(38,${to.scale})`)} AS STRING), ${text})`;
 }
 
+/** An exact value of the field. */
+export const constant = (dialect: Dialect, text: string | null, field: Field): string =>
+  text === null ? `CAST(NULL AS ${exactType(field)})` : widened(dialect, dialect.text(text), { type: "STRING" }, field);
+
 /** The exact rows of a relation that has the `stored` fields: the first of the shape's, or narrower or older-named ones. */
 export function exactRows(dialect: Dialect, relation: string, stored: Field[], shape: Shape): string {
   const column = ({ name }: Field) => `t.${dialect.name(name)}`;

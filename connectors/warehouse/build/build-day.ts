@@ -1,8 +1,9 @@
 import { addDays } from "../../../schemas/time.ts";
 import type { Day } from "../../../schemas/warehouse.ts";
 import type { Dataset } from "../engines/engine.ts";
+import { damagedFolder, lostChanges } from "../failures.ts";
 import { hiddenRows, keyOf, notYetIn, pendingHidings } from "../history/hiding.ts";
-import { damagedFolder, isWhole, lostChanges } from "../integrity/damage.ts";
+import { isWhole } from "../integrity/damage.ts";
 import { folderOf } from "../names.ts";
 import { dayFolderName, endOfDay } from "../partitions.ts";
 import { baseAt, needsResync, outdatedDays } from "../read/base.ts";
@@ -10,17 +11,10 @@ import { stateFrom } from "../read/state.ts";
 import { tally } from "../read/tally.ts";
 import type { Timeline } from "../read/timeline.ts";
 import type { Store } from "../store.ts";
-import { snapshotTable, zipperTable } from "../tables.ts";
+import { selects, snapshotTable, zipperTable } from "../tables.ts";
 import type { Builds, BuiltDay } from "./builds.ts";
 import { datasetRows, snapshotShape, writeDataset, zipperShape } from "./datasets.ts";
 import { zipperQuery } from "./zipper-query.ts";
-
-/** Whether a setting such as `snapshots` names the table. */
-export function selects(patterns: boolean | string[], id: string): boolean {
-  if (typeof patterns === "boolean") return patterns;
-  const literal = (text: string) => text.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
-  return patterns.some((pattern) => new RegExp(`^${literal(pattern)}$`, "s").test(id));
-}
 
 /**
  * Writes the day's snapshot and the next zipper to new folders, and notes them in `builds`. No reader sees any of it
@@ -42,7 +36,7 @@ export async function buildDay(
   const [earlier, wasDamaged] = [days.get(day), builds.damaged.includes(day)];
   builds.damaged = builds.damaged.filter((other) => other !== day);
 
-  const runs = [...timeline.runsAt(cut).values()];
+  const runs = timeline.runsAt(cut);
   const isExact = timeline.isExactAt(cut);
   const state = isExact
     ? await stateFrom(store, timeline, runs, cut, await baseAt(store, timeline, builds, eve))
@@ -140,7 +134,7 @@ async function extendZipper(
 /** The total of the day before, if nothing but counted inserts and deletes has changed it since. */
 function totalCarriedOver(timeline: Timeline, before: BuiltDay | undefined, cut: number): number | undefined {
   if (!before || before.total === null) return undefined;
-  const undisturbed = [...timeline.runsAt(cut).values()].every(
+  const undisturbed = timeline.runsAt(cut).every(
     ([{ id, time, start }]) => start !== "continued" && id <= before.lastEpoch && time <= before.cut,
   );
   return undisturbed ? before.total : undefined;

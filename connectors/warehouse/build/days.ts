@@ -1,11 +1,11 @@
 /** Which days a table has, and building those that are due. */
-import { Failure } from "../../../schemas/failure.ts";
 import { addDays } from "../../../schemas/time.ts";
 import type { Day, TableDay } from "../../../schemas/warehouse.ts";
 import { BRANCHES } from "../catalog.ts";
 import { inParallel } from "../concurrency.ts";
+import { damagedFolder, refusalIn } from "../failures.ts";
 import { renew, renewedTimeline } from "../history/renew.ts";
-import { damagedFolder, isWhole } from "../integrity/damage.ts";
+import { isWhole } from "../integrity/damage.ts";
 import { folderOf, pipelineTableName } from "../names.ts";
 import { dayFolderName, endOfDay } from "../partitions.ts";
 import { outdatedDays } from "../read/base.ts";
@@ -88,9 +88,7 @@ export async function buildDays(
 ): Promise<Day[]> {
   const log = store.buildLog((await readTimeline(store, id)).table);
   // Damage to old files keeps no new day from being built.
-  await renew(store, id, signal).catch((error: unknown) => {
-    if (!(error instanceof Failure && error.kind === "stop")) throw error;
-  });
+  await renew(store, id, signal).catch(refusalIn);
   return log.builders(store.building, async () => {
     const built: Day[] = [];
     let replaced: Builds["zipper"];

@@ -6,6 +6,7 @@ import { crc32 } from "node:zlib";
 import type { DuckDBInstance } from "@duckdb/node-api";
 import { Failure, messageOf } from "../../../schemas/failure.ts";
 import type { Field } from "../catalog.ts";
+import { parquetName } from "../names.ts";
 import { HIVE_METADATA } from "../parquet/file.ts";
 import type { Contents } from "../storage/contents.ts";
 import type { Files } from "../storage/files.ts";
@@ -114,11 +115,17 @@ export class DuckdbEngine implements Engine {
     }
   }
 
-  write(dataset: Dataset, query: Query, signal?: AbortSignal): Promise<void> {
-    return this.withParquet(query, { fields: dataset.fields, signal }, async (written) => {
+  /** Writes the query's rows to files in one of the warehouse's folders, and gives their number. */
+  writeParquet(folder: string, prefix: string, query: Query, order: ParquetOrder): Promise<number> {
+    return this.withParquet(query, order, async (written) => {
       for (const [index, file] of written.entries())
-        await send(this.files, file, `${dataset.folder}/${parquetName("data", index, file)}`);
+        await send(this.files, file, `${folder}/${parquetName(prefix, index, file)}`);
+      return written.reduce((sum, { rows }) => sum + rows, 0);
     });
+  }
+
+  async write({ folder, fields }: Dataset, query: Query, signal?: AbortSignal): Promise<void> {
+    await this.writeParquet(folder, "data", query, { fields, signal });
   }
 
   async close(): Promise<void> {
@@ -173,12 +180,6 @@ export class DuckdbEngine implements Engine {
     });
   }
 }
-
-/** Ends in the file's number of rows, which Iceberg asks for. */
-export const parquetName = (prefix: string, number: number, { rows }: { rows: number }): string =>
-  `${prefix}-${number}-${rows}.parquet`;
-
-export const rowsInFile = (path: string): number => Number(/-(\d+)\.parquet$/.exec(path)?.[1]);
 
 export async function send(files: Files, file: LocalParquet, path: string): Promise<Required<Contents>> {
   const contents = { files: 1, bytes: 0, checksum: 0 };

@@ -1,8 +1,8 @@
 import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
-import { Failure } from "../../../schemas/failure.ts";
 import { inParallel } from "../concurrency.ts";
+import { replacedFiles } from "../failures.ts";
 import type { Files } from "../storage/files.ts";
 
 const DOWNLOADS_AT_ONCE = 8;
@@ -74,10 +74,3 @@ export class LocalCopies {
     if (kept.size === 0) await rm(join(this.base(), folder), { recursive: true, force: true });
   }
 }
-
-export const replacedFiles = (what: string): Failure =>
-  new Failure({
-    kind: "retry",
-    message: `The warehouse replaced files of ${what} while they were read.`,
-    remedy: "Run the command again.",
-  });

@@ -1,37 +1,30 @@
-import { Failure } from "../../../schemas/failure.ts";
 import { type AuditRecord, encodeRecord, recordKeys } from "../../../schemas/ledger.ts";
 import { nowInMicroseconds } from "../../../schemas/time.ts";
 import type { Erased, ErasureOrder } from "../../../schemas/warehouse.ts";
 import { allRows, type Dialect, type Query } from "../engines/engine.ts";
-import { lostChanges, refuseDamage } from "../integrity/damage.ts";
+import { lostChanges, refusal } from "../failures.ts";
+import { refuseDamage } from "../integrity/damage.ts";
 import { setAsideFolder } from "../integrity/strays.ts";
 import { bookkeepingAlias, dayRows, foldersIn } from "../read/changes-query.ts";
 import { stateAt } from "../read/state.ts";
 import { END_OF_TIME, type Timeline } from "../read/timeline.ts";
 import type { Store } from "../store.ts";
 import { digitsOf } from "../types.ts";
-import { alias, exactType, subquery, widened } from "../typing.ts";
+import { alias, constant, exactType, subquery } from "../typing.ts";
 import { hashesOf, secretsOf } from "./hiding.ts";
 import { renew, renewedTimeline, rewriteDays } from "./renew.ts";
 import { rewriteBuilds } from "./rewrite-builds.ts";
 import { removeReplacedDays } from "./rewrite-day.ts";
 
-const refusal = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
-
 /** The key's values are stored nowhere, so a run that was cut short is finished only by running it again. */
-export async function erase(store: Store, id: string, order: ErasureOrder, signal?: AbortSignal): Promise<Erased> {
+export async function erase(store: Store, id: string, order: ErasureOrder): Promise<Erased> {
   const { engine, duckdb, files } = store;
-  await renew(store, id, signal);
-  const timeline = await renewedTimeline(store, id, signal);
+  await renew(store, id);
+  const timeline = await renewedTimeline(store, id);
   const { table } = timeline;
   const condition = conditionOf(store, engine.dialect, timeline, order);
   const ask = (query: Query, columns: string, grouping = "") =>
-    allRows(
-      engine.query(
-        { ...query, sql: `SELECT ${columns} FROM ${subquery(query.sql, "q")} WHERE ${condition} ${grouping}` },
-        signal,
-      ),
-    );
+    allRows(engine.query({ ...query, sql: `SELECT ${columns} FROM ${subquery(query.sql, "q")} WHERE ${condition} ${grouping}` }));
 
   await refuseDamage(store, id, {}, "bytes");
   const [day, shard] = [
@@ -49,7 +42,7 @@ export async function erase(store: Store, id: string, order: ErasureOrder, signa
       `${shards.length} shards of ${id} have had that key.`,
       `Name one with --shard: ${shards.slice(0, 20).join(", ")}.`,
     );
-  const state = await stateAt(store, timeline, [...timeline.runsAt(END_OF_TIME).values()], END_OF_TIME);
+  const state = await stateAt(store, timeline, timeline.runsAt(END_OF_TIME), END_OF_TIME);
   if (!state) throw lostChanges(store, id);
   if (String(await ask(state, "COUNT(*)")) !== "0")
     throw refusal(
@@ -59,10 +52,10 @@ export async function erase(store: Store, id: string, order: ErasureOrder, signa
 
   const days = new Set(found.map(([each]) => each));
   const without = conditionOf(store, duckdb.dialect, timeline, order);
-  const damage = await rewriteDays(store, id, (each) => days.has(each), { without, signal });
+  const damage = await rewriteDays(store, id, (each) => days.has(each), { without });
   if (damage) throw damage;
   await removeReplacedDays(store, id);
-  await rewriteBuilds(store, id, { without: condition, signal });
+  await rewriteBuilds(store, id, { without: condition });
 
   const count = found.reduce((sum, [, , rows]) => sum + Number(rows), 0);
   const time = nowInMicroseconds();
@@ -98,7 +91,7 @@ function conditionOf(store: Store, dialect: Dialect, timeline: Timeline, { key, 
     const [field, value] = [table.fields[column.field], alias(column.field)];
     if (exactType(field) === "STRING") {
       const texts = [text, ...secretsOf(store, catalog, id, column).flatMap((secret) => hashesOf(text, secret))];
-      return `(${texts.map((each) => `${value} = ${widened(dialect, dialect.text(each), { type: "STRING" }, field)}`).join(" OR ")})`;
+      return `(${texts.map((each) => `${value} = ${constant(dialect, each, field)}`).join(" OR ")})`;
     }
     if (!/^-?\d+(\.\d+)?$/.test(text)) throw refusal(`${name} holds numbers.`, "Give its value in plain digits.");
     return `${value} = ${digitsOf(field.type) ? text : `CAST('${text}' AS DOUBLE)`}`;

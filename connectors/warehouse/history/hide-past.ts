@@ -2,7 +2,7 @@ import type { ClearValues } from "../../../schemas/warehouse.ts";
 import { allRows } from "../engines/engine.ts";
 import { readTimeline } from "../read/timeline.ts";
 import type { Store } from "../store.ts";
-import { widened } from "../typing.ts";
+import { constant } from "../typing.ts";
 import { isFirstFormat } from "./first-format.ts";
 import { hiddenValue, isLive, pendingHidings } from "./hiding.ts";
 import { renew } from "./renew.ts";
@@ -35,12 +35,7 @@ export async function hidePast(store: Store, id: string, signal?: AbortSignal): 
         epoch.transformed = { ...epoch.transformed, [hiding.field]: { column: hiding.column, veil: hiding.veil } };
         const fill = epoch.fills?.[hiding.field];
         if (typeof fill !== "string") continue;
-        const value = widened(
-          duckdb.dialect,
-          duckdb.dialect.text(fill),
-          { type: "STRING" },
-          table.fields[hiding.field],
-        );
+        const value = constant(duckdb.dialect, fill, table.fields[hiding.field]);
         const sql = `SELECT ${hiddenValue(store, duckdb.dialect, table, hiding, value)}`;
         [[epoch.fills![hiding.field]]] = await allRows(duckdb.query({ sql }));
       }

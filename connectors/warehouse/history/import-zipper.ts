@@ -1,4 +1,3 @@
-import { Failure } from "../../../schemas/failure.ts";
 import { addDays } from "../../../schemas/time.ts";
 import type { ZipperImport } from "../../../schemas/warehouse.ts";
 import { datasetRows, FIRST_DAY, LAST_DAY, writeDataset, zipperShape } from "../build/datasets.ts";
@@ -8,6 +7,7 @@ import { clipped, versionsOn, zipperQuery } from "../build/zipper-query.ts";
 import { bookkeepingField } from "../catalog.ts";
 import { DuckdbFailure } from "../engines/duckdb.ts";
 import { allRows } from "../engines/engine.ts";
+import { refusal } from "../failures.ts";
 import { columnName, folderOf } from "../names.ts";
 import type { Timeline } from "../read/timeline.ts";
 import type { Store } from "../store.ts";
@@ -16,22 +16,19 @@ import { alias, exactSlots, exactType, type Shape, subquery, unionAll, widened }
 import { hiddenRows, presentHidings } from "./hiding.ts";
 import { renew, renewedTimeline } from "./renew.ts";
 
-const refusal = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
-
 /** The versions are kept apart too, so that a zipper which is built anew still has them. It gives how many there are. */
 export async function importZipper(
   store: Store,
   id: string,
   order: ZipperImport,
-  signal?: AbortSignal,
 ): Promise<number> {
   const { engine, duckdb } = store;
-  await renew(store, id, signal);
-  const log = store.buildLog((await renewedTimeline(store, id, signal)).table);
+  await renew(store, id);
+  const log = store.buildLog((await renewedTimeline(store, id)).table);
   return log.builders(store.building, async () => {
     for (;;) {
       const isDamaged = await noteDamagedBuilds(store, id);
-      const [builds, timeline] = [await log.read(), await renewedTimeline(store, id, signal)];
+      const [builds, timeline] = [await log.read(), await renewedTimeline(store, id)];
       const [{ zipper }, { table }] = [builds, timeline];
       if (!zipper || isDamaged)
         throw refusal(`${id} has no whole zipper to carry that history on.`, "Import it after the table's next build.");
@@ -45,7 +42,6 @@ export async function importZipper(
         builds,
         { parent, shape, engine: duckdb },
         { sql },
-        signal,
       ).catch((error: unknown) => Promise.reject(unreadable(error, order)));
 
       const own = clipped(shape, datasetRows(store, timeline, zipper.dataset, shape), { from: zipper.from });
@@ -53,7 +49,7 @@ export async function importZipper(
       const joined = zipperQuery(table, shape, zipper.from, versionsOn(own, zipper.from), versions, zipper.through);
       const { format, hidden } = zipper.dataset;
       const query = { sql: joined, datasets: [zipper.dataset, imported] };
-      const dataset = await writeDataset(store, table, builds, { parent, shape, format, hidden }, query, signal);
+      const dataset = await writeDataset(store, table, builds, { parent, shape, format, hidden }, query);
       [builds.imported, builds.zipper] = [
         { ...imported, hidden },
         { ...zipper, dataset },
@@ -62,7 +58,7 @@ export async function importZipper(
       if (!(await log.tryCommit(builds))) continue;
       while (!(await tryShowBuilds(store, id, log, await log.read(), { spared: zipper.dataset })));
       const count = `SELECT COUNT(*) FROM ${engine.dialect.dataset(imported)} d`;
-      return Number(await allRows(engine.query({ sql: count, datasets: [imported] }, signal)));
+      return Number(await allRows(engine.query({ sql: count, datasets: [imported] })));
     }
   });
 }

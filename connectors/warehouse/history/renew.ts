@@ -1,6 +1,7 @@
 /** Brings files of an earlier form up to the table's, so that every engine reads them all alike. */
-import { Failure } from "../../../schemas/failure.ts";
+import type { Failure } from "../../../schemas/failure.ts";
 import { BRANCHES, type DailyTable, type DayEntry } from "../catalog.ts";
+import { refusalIn } from "../failures.ts";
 import { setAsideStrays } from "../integrity/strays.ts";
 import { readTimeline, type Timeline } from "../read/timeline.ts";
 import type { Store } from "../store.ts";
@@ -35,8 +36,7 @@ export async function rewriteDays(
       });
       if (!store.registry.sparesReplacedFiles) await removeReplacedDays(store, id);
     } catch (error) {
-      if (!(error instanceof Failure && error.kind === "stop")) throw error;
-      damage = error;
+      damage = refusalIn(error);
     }
   }
   return damage;

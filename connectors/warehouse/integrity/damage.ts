@@ -1,10 +1,9 @@
 /** Holds the files that a query reads against what was committed. */
-import { Failure } from "../../../schemas/failure.ts";
 import type { Day } from "../../../schemas/warehouse.ts";
 import type { Catalog, DailyTable } from "../catalog.ts";
 import { inParallel } from "../concurrency.ts";
 import type { Dataset } from "../engines/engine.ts";
-import { replacedFiles } from "../engines/local-copies.ts";
+import { damagedFolder, refusalIn, replacedFiles } from "../failures.ts";
 import { isOutdated } from "../history/renew.ts";
 import { dayFolder, type DayRange, isWithin, type Partition, partitionPath, partitionsOf } from "../partitions.ts";
 import { contentsOf, type Depth, sameContents, Surveyor } from "../storage/contents.ts";
@@ -26,9 +25,7 @@ export async function damagedDays(store: Store, id: string, range: DayRange, dep
   const onDisk = [...(await revisionsOnDisk(files, table))].filter(([day]) => isWithin(range, day));
   for (const [day, [revision]] of onDisk) {
     if (revision <= (first.day(id, day).revision ?? 0)) continue;
-    await setAsideStrays(store, id, table, day).catch((error: unknown) => {
-      if (!(error instanceof Failure && error.kind === "stop")) throw error;
-    });
+    await setAsideStrays(store, id, table, day).catch(refusalIn);
     first = await store.read();
   }
   const days = new Set([...first.days(id).keys(), ...onDisk.map(([day]) => day)]);
@@ -78,17 +75,3 @@ export async function isWhole({ files }: Store, { folder, contents }: Dataset, d
   const found = await contentsOf(files, folder, contents ? depth : "sizes");
   return contents ? sameContents(found, contents) : found.files > 0;
 }
-
-export const damagedFolder = ({ pipeline }: Store, folder: string): Failure =>
-  new Failure({
-    kind: "stop",
-    message: `The warehouse's files in ${folder} are not as they were committed: some are missing, changed or foreign.`,
-    remedy: `Restore that folder from a backup. If there is none, run \`tunnel repair ${pipeline}\`, which keeps all that is intact.`,
-  });
-
-export const lostChanges = ({ pipeline }: Store, id: string): Failure =>
-  new Failure({
-    kind: "stop",
-    message: `Changes of ${id} were lost from the warehouse, and its rows at that time cannot be known without them.`,
-    remedy: `Times from the next snapshot or copy on are known. If there is none yet, run \`tunnel resync ${pipeline} ${id}\`.`,
-  });

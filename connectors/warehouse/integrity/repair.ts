@@ -1,8 +1,8 @@
 import { rm } from "node:fs/promises";
-import { Failure } from "../../../schemas/failure.ts";
 import type { Day, Repair } from "../../../schemas/warehouse.ts";
 import { buildDays, noteDamagedBuilds } from "../build/days.ts";
 import { BRANCHES, type ChangeTable, type DailyTable } from "../catalog.ts";
+import { refusalIn } from "../failures.ts";
 import { renewDays } from "../history/renew.ts";
 import { isTextFile, textToParquet } from "../history/text-files.ts";
 import { displayName } from "../names.ts";
@@ -23,12 +23,7 @@ export async function repair(store: Store, only?: string): Promise<Repair[]> {
     const damaged = await damagedDays(store, id, {}, "bytes");
     const lostDays: Day[] = [];
     for (const day of damaged) if (!(await salvage(store, id, day))) lostDays.push(day);
-    const isRenewed = () =>
-      renewDays(store, id).then(
-        () => true,
-        (error: unknown) => (error instanceof Failure && error.kind === "stop" ? false : Promise.reject(error)),
-      );
-    if (!(await isRenewed())) {
+    if (await renewDays(store, id).then(() => undefined, refusalIn)) {
       for (const [day, { text }] of (await store.read()).days(id)) {
         if (text) damaged.push(day);
         if (text && !(await salvageText(store, id, day))) lostDays.push(day);

@@ -66,7 +66,7 @@ export function isLost(timeline: Timeline, runs: Epoch[][], time: Microseconds, 
 
 /** Whether only a new copy can give the table's present rows. */
 export async function needsResync(store: Store, timeline: Timeline, builds: Builds): Promise<boolean> {
-  const runs = [...timeline.runsAt(END_OF_TIME).values()];
+  const runs = timeline.runsAt(END_OF_TIME);
   return isLost(timeline, runs, END_OF_TIME, await baseAt(store, timeline, builds, END_OF_TIME));
 }
 

@@ -36,7 +36,7 @@ async function countsOf(store: Store, timeline: Timeline, day: Day, signal?: Abo
 
   let own: Tally | undefined = days.get(day);
   if (!own) {
-    const state = await stateAt(store, timeline, [...timeline.runsAt(through).values()], through);
+    const state = await stateAt(store, timeline, timeline.runsAt(through), through);
     const counted = builtBefore.at(-1)?.[1].cut ?? eveOf(firstOfMonth);
     if (Math.max(counted, timeline.start - 1) < eveOf(day))
       earlier.push(await tally(store, timeline, counted, eveOf(day), undefined, signal));

@@ -1,8 +1,9 @@
 import { ChangeBatch, NO_IMAGE, READ } from "../../../schemas/change.ts";
 import type { Target } from "../../../schemas/sink.ts";
 import { qualifiedName, shardName } from "../../../schemas/table.ts";
+import { damagedFolder, lostChanges } from "../failures.ts";
 import { renewedTimeline } from "../history/renew.ts";
-import { damagedFolder, isWhole, lostChanges, refuseDamage } from "../integrity/damage.ts";
+import { isWhole, refuseDamage } from "../integrity/damage.ts";
 import type { Store } from "../store.ts";
 import { valueReader } from "../types.ts";
 import { alias, subquery } from "../typing.ts";
@@ -14,7 +15,7 @@ export async function* currentRows(store: Store, target: Target): AsyncIterable<
   const id = qualifiedName(target.definition);
   if (!(await store.read()).table(id)) return;
   const timeline = await renewedTimeline(store, id);
-  const run = timeline.runsAt(END_OF_TIME).get(shardName(target.shard));
+  const run = timeline.runAt(shardName(target.shard), END_OF_TIME);
   if (!run) return;
 
   const { table } = timeline;

@@ -1,9 +1,8 @@
-import { selects } from "../build/build-day.ts";
 import type { Builds } from "../build/builds.ts";
 import { type ChangeTable, originalsField, type SqlTable } from "../catalog.ts";
 import type { Dialect } from "../engines/engine.ts";
 import type { Store } from "../store.ts";
-import { currentTable } from "../tables.ts";
+import { currentTable, selects } from "../tables.ts";
 import { fieldsOf, type Shape, shapeOf, typedRows } from "../typing.ts";
 import { isLost } from "./base.ts";
 import { layoutOf } from "./flashback.ts";
@@ -17,7 +16,7 @@ export const hasCurrentTable = ({ settings }: Store, { id, table }: Timeline): b
 /** The columns that the table has now, and its originals if one of them can have any. */
 export function currentShape(timeline: Timeline): Shape {
   const { table } = timeline;
-  const fields = layoutOf(table, [...timeline.runsAt(END_OF_TIME).values()]).columns.map(({ field }) => field);
+  const fields = layoutOf(table, timeline.runsAt(END_OF_TIME)).columns.map(({ field }) => field);
   const hasOriginals = fields.some((field) => table.fields[field].listedAs !== undefined);
   return shapeOf(table.fields, hasOriginals ? [...fields, originalsField(table)] : fields);
 }
@@ -37,7 +36,7 @@ export async function showCurrentView(
     const timeline = await readTimeline(store, id);
     if (!hasCurrentTable(store, timeline)) return;
     const { table } = timeline;
-    const runs = [...timeline.runsAt(END_OF_TIME).values()];
+    const runs = timeline.runsAt(END_OF_TIME);
     const known = builds ?? (await store.buildLog(table).read());
     const base = await shownBase(store, timeline, known, END_OF_TIME, { dialect, depth: "sizes" });
     if (isLost(timeline, runs, END_OF_TIME, base)) return;

@@ -2,8 +2,8 @@ import { Failure } from "../../../schemas/failure.ts";
 import type { Microseconds } from "../../../schemas/time.ts";
 import type { Flashback } from "../../../schemas/warehouse.ts";
 import { type ChangeTable, type Epoch, type Layout, bookkeepingField } from "../catalog.ts";
+import { lostChanges } from "../failures.ts";
 import { renewedTimeline } from "../history/renew.ts";
-import { lostChanges } from "../integrity/damage.ts";
 import { columnName } from "../names.ts";
 import type { Store } from "../store.ts";
 import { spellingOfBoth, valueReader } from "../types.ts";
@@ -16,7 +16,7 @@ export async function flashback(store: Store, id: string, at: Microseconds): Pro
   const timeline = await renewedTimeline(store, id);
   if (!timeline.isExactAt(at)) throw outOfRange(store, timeline, at);
   const { table } = timeline;
-  const runs = [...timeline.runsAt(at).values()];
+  const runs = timeline.runsAt(at);
   const state = await stateAt(store, timeline, runs, at);
   if (!state) throw at < (table.keptFrom ?? 0) ? expired(store, timeline) : lostChanges(store, id);
   const layout = layoutOf(table, runs);

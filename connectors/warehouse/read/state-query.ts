@@ -1,7 +1,7 @@
 import type { Microseconds } from "../../../schemas/time.ts";
 import { type ChangeTable, dataFields, type Epoch, bookkeepingField } from "../catalog.ts";
 import type { Dialect } from "../engines/engine.ts";
-import { alias, exactType, subquery, unionAll, widened } from "../typing.ts";
+import { alias, constant, subquery, unionAll } from "../typing.ts";
 import { bookkeepingAlias, changesQuery } from "./changes-query.ts";
 import type { Timeline } from "./timeline.ts";
 
@@ -74,7 +74,7 @@ export function stateQuery(
   }
   const fields = stateFields(table);
   if (groups.size === 0) {
-    const nulls = fields.map((field) => `CAST(NULL AS ${exactType(table.fields[field])}) AS ${alias(field)}`);
+    const nulls = fields.map((field) => `${constant(dialect, null, table.fields[field])} AS ${alias(field)}`);
     return `SELECT ${nulls.join(", ")} FROM (SELECT 1 AS one) o WHERE one = 0`;
   }
 
@@ -141,9 +141,7 @@ const among = (column: string, epochs: Epoch[]): string => `${column} IN (${epoc
 function currentValue(dialect: Dialect, table: ChangeTable, field: number, parts: RunPart[]): string {
   const stored = alias(field);
   if (!dataFields(table).includes(field)) return stored;
-  const nothing = `CAST(NULL AS ${exactType(table.fields[field])})`;
-  const constant = (text: string | null) =>
-    text === null ? nothing : widened(dialect, dialect.text(text), { type: "STRING" }, table.fields[field]);
+  const fixed = (text: string | null) => constant(dialect, text, table.fields[field]);
   const columnIn = ({ layout }: Epoch) => table.layouts[layout].columns.find((column) => column.field === field);
 
   const overrides = new Map<string, Epoch[]>();
@@ -154,8 +152,8 @@ function currentValue(dialect: Dialect, table: ChangeTable, field: number, parts
     run.forEach((epoch, index) => {
       const written = columnIn(run[Math.max(index, filledIn)]);
       let value = stored;
-      if (!current) value = written ? constant(null) : stored;
-      else if (index < filledIn) value = constant(run[filledIn].fills![field]);
+      if (!current) value = written ? fixed(null) : stored;
+      else if (index < filledIn) value = fixed(run[filledIn].fills![field]);
       if (value !== stored) overrides.set(value, [...(overrides.get(value) ?? []), epoch]);
     });
   }

@@ -27,7 +27,7 @@ import type { Store } from "../store.ts";
 export const END_OF_TIME = Number.MAX_SAFE_INTEGER;
 
 /** Both ends are included. */
-export interface TimeRange {
+interface TimeRange {
   from: Microseconds;
   through: Microseconds;
 }
@@ -35,7 +35,7 @@ export interface TimeRange {
 /** What a table's timeline takes from the ledger. */
 interface Standing {
   /** Undefined if the pipeline does not follow the table. */
-  shardRecord: TableRecords | undefined;
+  tableRecords: TableRecords | undefined;
   retired: CheckpointedRecord[];
   /** Of the table's sources. None if XA branches are to count at their own commit times. */
   spans: BranchSpan[];
@@ -58,22 +58,22 @@ export class Timeline {
   /** The time up to which nothing more can be learned. Undefined until every shard of a new table has been copied. */
   readonly watermark: Microseconds | undefined;
   private readonly histories: Map<string, ShardHistory>;
-  private readonly shardRecord: TableRecords | undefined;
+  private readonly tableRecords: TableRecords | undefined;
   private entries?: Map<Day, DayEntry>;
 
   constructor(
     readonly id: string,
     readonly catalog: Catalog,
-    { shardRecord, retired, spans, slowestSource, present }: Standing,
+    { tableRecords, retired, spans, slowestSource, present }: Standing,
   ) {
     this.table = catalog.table(id)!;
     this.branches = catalog.table<DailyTable>(BRANCHES);
     this.histories = catalog.histories(id);
-    this.shardRecord = shardRecord;
+    this.tableRecords = tableRecords;
     this.start = Math.min(...Array.from(this.histories.values(), ({ epochs }) => epochs[0].time));
     this.spans = spans;
 
-    const own = this.ownWatermark(this.shardRecord?.shards ?? retired);
+    const own = this.ownWatermark(this.tableRecords?.shards ?? retired);
     // An XA branch of this table may take effect at the commit of a branch on a source that is further behind.
     const undecided = this.spans.filter(({ lastCommit }) => lastCommit > slowestSource);
     this.watermark =
@@ -97,20 +97,22 @@ export class Timeline {
 
   /** Whether its watermark can still move. */
   get isFollowed(): boolean {
-    return this.shardRecord !== undefined;
+    return this.tableRecords !== undefined;
   }
 
-  /** For each shard that has begun: the epochs whose rows make it up at that time. An unfinished copy is left out. */
-  runsAt(time: Microseconds): Map<string, Epoch[]> {
-    const runs = new Map<string, Epoch[]>();
-    for (const [shard, { epochs }] of this.histories) {
-      const unfinished = epochs.findIndex(isBeingCopied);
-      const finished = unfinished < 0 ? epochs : epochs.slice(0, unfinished);
-      const past = finished.slice(0, finished.findLastIndex((epoch) => epoch.time <= time) + 1);
-      const first = past.findLastIndex(({ start }) => start !== "continued");
-      if (past.length > 0) runs.set(shard, past.slice(Math.max(first, 0)));
-    }
-    return runs;
+  /** The epochs whose rows make the shard up at that time, if it has begun. An unfinished copy is left out. */
+  runAt(shard: string, time: Microseconds): Epoch[] | undefined {
+    const { epochs = [] } = this.histories.get(shard) ?? {};
+    const unfinished = epochs.findIndex(isBeingCopied);
+    const finished = unfinished < 0 ? epochs : epochs.slice(0, unfinished);
+    const past = finished.slice(0, finished.findLastIndex((epoch) => epoch.time <= time) + 1);
+    const first = past.findLastIndex(({ start }) => start !== "continued");
+    return past.length > 0 ? past.slice(Math.max(first, 0)) : undefined;
+  }
+
+  /** One for each shard that has begun. */
+  runsAt(time: Microseconds): Epoch[][] {
+    return Array.from(this.histories.keys(), (shard) => this.runAt(shard, time)).filter((run) => run !== undefined);
   }
 
   /** The times at which the table is exact, in order. An unfinished copy holds the watermark, unless it was given up. */
@@ -148,7 +150,7 @@ export class Timeline {
 
   /** Shards that are no longer followed keep the rows that they had, and hold back none that still are. */
   private ownWatermark(shards: CheckpointedRecord[]): Microseconds | undefined {
-    if (!this.table.founded && this.shardRecord?.watermark === undefined) return undefined;
+    if (!this.table.founded && this.tableRecords?.watermark === undefined) return undefined;
     let times = shards.flatMap(({ shard, phase, watermark }) => {
       const history = this.histories.get(shardName(shard));
       return history ? knownThrough(history, watermark) : phase === "announced" ? watermark : [];
@@ -176,7 +178,7 @@ export async function readTimelines(store: Store, wanted?: string): Promise<Time
     const spans = allSpans.filter(({ source }) => sources.has(source));
     timelines.push(
       new Timeline(id, catalog, {
-        shardRecord: (await readTableRecords(records)).get(id),
+        tableRecords: (await readTableRecords(records)).get(id),
         retired: (await readShardRecords(records)).filter(({ retired, tables }) => retired && tables.includes(id)),
         spans,
         present: nowInMicroseconds() + store.clockTolerance,

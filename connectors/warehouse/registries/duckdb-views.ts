@@ -1,9 +1,10 @@
 import { createReadStream } from "node:fs";
 import { posix } from "node:path";
+import { parquetWriteBuffer } from "hyparquet-writer";
 import type { Builds } from "../build/builds.ts";
 import type { DailyTable, SqlTable } from "../catalog.ts";
 import { DuckdbDialect, FILE } from "../engines/duckdb-dialect.ts";
-import type { DuckdbEngine, LocalParquet } from "../engines/duckdb.ts";
+import type { LocalParquet } from "../engines/duckdb.ts";
 import { folderOf, shortHash } from "../names.ts";
 import { DAY_COLUMN, dayConditions, type DayRange, PERIOD_COLUMN, partitionColumns } from "../partitions.ts";
 import { REWRITTEN, WHOLE_FILE } from "../partitions.ts";
@@ -16,6 +17,13 @@ import type { ColumnarTable, Committed, Registry } from "./registry.ts";
 const VIEW_FILE = "_view.sql";
 /** DuckDB finds no columns where there is no file at all, so each database has an empty one. */
 const emptyFileOf = (table: SqlTable): string => `${posix.dirname(folderOf(table))}/_empty.parquet`;
+
+/** No field of a table has the id 0. */
+function emptyFile(): Buffer {
+  const nothing = { name: "nothing", type: "INT32", repetition_type: "OPTIONAL", field_id: 0 } as const;
+  const schema = [{ name: "root", num_children: 1 }, nothing];
+  return Buffer.from(parquetWriteBuffer({ schema, columnData: [{ name: nothing.name, data: [] }] }));
+}
 
 /** For queries that are kept, and so must find the files that come later. */
 class ViewDialect extends DuckdbDialect {
@@ -50,10 +58,7 @@ export class DuckdbViews implements Registry {
   /** By path: the writing of those that this process has needed. */
   private readonly emptyFiles = new Map<string, Promise<void>>();
 
-  constructor(
-    private readonly files: Files,
-    private readonly duckdb: DuckdbEngine,
-  ) {
+  constructor(private readonly files: Files) {
     this.dialect = new ViewDialect(files.address);
   }
 
@@ -64,10 +69,7 @@ export class DuckdbViews implements Registry {
   async define({ table }: Committed): Promise<void> {
     const path = emptyFileOf(table);
     if (!this.emptyFiles.has(path)) {
-      const order = { fields: [{ name: "nothing", id: 0 }], isOneFile: true };
-      const written = this.duckdb.withParquet({ sql: "SELECT 0 LIMIT 0" }, order, ([file]) =>
-        replaceFile(this.files, path, createReadStream(file.path)),
-      );
+      const written = replaceFile(this.files, path, [emptyFile()]);
       this.emptyFiles.set(path, written);
       written.catch(() => this.emptyFiles.delete(path));
     }

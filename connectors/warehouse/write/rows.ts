@@ -22,7 +22,7 @@ const STAMP: Bookkeeping[] = ["time", "seqno", "xid", "micros", "epoch", "shard"
 const ACTIONS = "IUDRT";
 const ACTION_BYTES = Buffer.from(ACTIONS);
 
-export type ActionLetter = "I" | "U" | "D" | "R" | "T";
+type ActionLetter = "I" | "U" | "D" | "R" | "T";
 
 /** As this product's queries spell a value of a TIMESTAMP field. */
 const exactTime = (text: string): string =>

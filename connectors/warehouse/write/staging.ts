@@ -1,6 +1,6 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import type { Microseconds } from "../../../schemas/time.ts";
-import { parquetName } from "../engines/duckdb.ts";
+import { parquetName } from "../names.ts";
 import { ParquetFile } from "../parquet/file.ts";
 import { partitionAt, zoneOf } from "../partitions.ts";
 import type { Contents } from "../storage/contents.ts";

@@ -8,10 +8,11 @@ import { nowInMicroseconds } from "../../../../schemas/time.ts";
 import type { Day } from "../../../../schemas/warehouse.ts";
 import { bookkeepingField, type DailyTable, dataFields, type Field } from "../../catalog.ts";
 import { DuckdbDialect, FILE, fileNumber } from "../../engines/duckdb-dialect.ts";
-import { parquetName, type ParquetOrder, send } from "../../engines/duckdb.ts";
+import type { ParquetOrder } from "../../engines/duckdb.ts";
+import { lostChanges } from "../../failures.ts";
 import { pendingHidings } from "../../history/hiding.ts";
 import { renewedTimeline } from "../../history/renew.ts";
-import { lostChanges, refuseDamage } from "../../integrity/damage.ts";
+import { refuseDamage } from "../../integrity/damage.ts";
 import { folderOf, shortHash } from "../../names.ts";
 import { dayFolder, type DayRange } from "../../partitions.ts";
 import { baseAt } from "../../read/base.ts";
@@ -124,7 +125,7 @@ class Update {
     private readonly folds: boolean,
   ) {
     this.shape = currentShape(timeline);
-    this.runs = [...timeline.runsAt(END_OF_TIME).values()];
+    this.runs = timeline.runsAt(END_OF_TIME);
     this.root = `${folderOf(currentTable(timeline.table))}/data`;
     this.folder = `${this.root}/${opened.nextSequence}-${crypto.randomUUID().slice(0, 8)}`;
   }
@@ -300,12 +301,8 @@ QUALIFY row_number() OVER (PARTITION BY ${identity}) <= copies`;
     return this.write(name, typedRows(this.store.duckdb.dialect, sql, this.shape), folders, { fields: this.fields });
   }
 
-  private write(name: string, sql: string, folders: string[], order: ParquetOrder): Promise<Part> {
-    const [{ duckdb, files }, folder] = [this.store, `${this.folder}/${name}`];
-    return duckdb.withParquet({ sql, folders }, order, async (written) => {
-      for (const [index, file] of written.entries())
-        await send(files, file, `${folder}/${parquetName(name, index, file)}`);
-      return { folder, rows: written.reduce((sum, { rows }) => sum + rows, 0) };
-    });
+  private async write(name: string, sql: string, folders: string[], order: ParquetOrder): Promise<Part> {
+    const folder = `${this.folder}/${name}`;
+    return { folder, rows: await this.store.duckdb.writeParquet(folder, name, { sql, folders }, order) };
   }
 }

@@ -1,9 +1,9 @@
 import type { IcebergSettings } from "../../../../schemas/config/warehouse.ts";
 import type { Day } from "../../../../schemas/warehouse.ts";
 import type { DailyTable, SqlTable } from "../../catalog.ts";
-import { type LocalParquet, parquetName, send } from "../../engines/duckdb.ts";
+import { type LocalParquet, send } from "../../engines/duckdb.ts";
 import { HiveDialect } from "../../engines/hive-dialect.ts";
-import { folderOf } from "../../names.ts";
+import { folderOf, parquetName } from "../../names.ts";
 import { DAY_COLUMN, type Partition, spellDay } from "../../partitions.ts";
 import type { Files } from "../../storage/files.ts";
 import type { Store } from "../../store.ts";
