@@ -10,8 +10,8 @@ export interface Destination {
   countsChanges: boolean;
   /** Committed or not. It is cheap enough to ask many times a second. */
   written(): Promise<number>;
-  /** Of what is committed. */
-  digest(): Promise<Digest>;
+  /** Of what is committed. While that is fewer changes than `least`, the rows need not be read for a checksum. */
+  digest(least?: number): Promise<Digest>;
   close(): Promise<void>;
 }
 

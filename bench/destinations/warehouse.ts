@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { DuckdbEngine } from "../../connectors/warehouse/engines/duckdb.ts";
 import { allRows } from "../../connectors/warehouse/engines/engine.ts";
+import { rowsInFile } from "../../connectors/warehouse/names.ts";
 import { LocalFiles } from "../../connectors/warehouse/storage/local-files.ts";
 import { uniqueName } from "../../test/support/unique-name.ts";
 import type { Tables } from "../datasets.ts";
@@ -15,16 +16,20 @@ import type { OpenDestination } from "./destination.ts";
 /** A change table's files hold only what is committed. The datasets that go here are inserts with no bytes. */
 async function digestOfFiles(
   { schema, columns }: Tables,
-  paths: string[],
+  allPaths: string[],
+  least = 0,
   read: (path: string) => Promise<Buffer>,
 ): Promise<Digest> {
+  const paths = allPaths.filter((path) => path.includes(`/${schema}.db/chg_`) && /\/\d[^/]*\.parquet$/.test(path));
+  const changes = paths.reduce((sum, path) => sum + rowsInFile(path), 0);
+  if (changes < least) return { changes, checksum: 0 };
   const digest = emptyDigest();
   const duckdb = new DuckdbEngine(new LocalFiles(tmpdir()), { type: "duckdb" });
   const copy = duckdb.scratch.newPath();
   const values = columns.map(({ name, type }) =>
     type === "DATETIME(3)" ? `strftime(${name}, '%Y-%m-%d %H:%M:%S.%g')` : `CAST(${name} AS STRING)`,
   );
-  for (const path of paths.filter((path) => path.includes(`/${schema}.db/chg_`) && /\/\d[^/]*\.parquet$/.test(path))) {
+  for (const path of paths) {
     await writeFile(copy, await read(path));
     const sql = `SELECT concat_ws('|', ${values.join(", ")}) FROM read_parquet('${copy}')`;
     for (const [text] of await allRows(duckdb.query({ sql }))) addDigest(digest, 1, crc32(text!));
@@ -52,7 +57,7 @@ export const toDuckdb: OpenDestination = async (_, tables) => {
     connection: { type: "duckdb", path },
     countsChanges: false,
     written: async () => filesIn(path).reduce((sum, file) => sum + sizeOf(file), 0),
-    digest: () => digestOfFiles(tables, filesIn(path), (file) => readFile(file)),
+    digest: (least) => digestOfFiles(tables, filesIn(path), least, (file) => readFile(file)),
     close: () => rm(path, { recursive: true, force: true }),
   };
 };
@@ -92,8 +97,8 @@ export const toHive: OpenDestination = async (stage, tables) => {
     connection: { type: "hive", webhdfs, hiveserver, path, schemaPrefix },
     countsChanges: false,
     written: async () => (await (await ask(path, "GETCONTENTSUMMARY")).json()).ContentSummary?.length ?? 0,
-    digest: async () =>
-      digestOfFiles(prefixed, await list(path), async (file) =>
+    digest: async (least) =>
+      digestOfFiles(prefixed, await list(path), least, async (file) =>
         Buffer.from(await (await ask(file, "OPEN")).arrayBuffer()),
       ),
     close: async () => void (await ask(path, "DELETE&recursive=true", "DELETE")),

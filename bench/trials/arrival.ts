@@ -27,7 +27,7 @@ export async function untilArrived(destination: Destination, expected: Digest, n
       movedAt = Date.now();
       note((most = written));
     } else if (written >= least && Date.now() - movedAt >= quiet) {
-      const arrived = await destination.digest();
+      const arrived = await destination.digest(expected.changes);
       if (arrived.changes >= expected.changes) return expectDigest(arrived, expected);
     }
     await setTimeout(pause);

@@ -134,8 +134,8 @@ async function extendZipper(
 /** The total of the day before, if nothing but counted inserts and deletes has changed it since. */
 function totalCarriedOver(timeline: Timeline, before: BuiltDay | undefined, cut: number): number | undefined {
   if (!before || before.total === null) return undefined;
-  const undisturbed = timeline.runsAt(cut).every(
-    ([{ id, time, start }]) => start !== "continued" && id <= before.lastEpoch && time <= before.cut,
-  );
+  const undisturbed = timeline
+    .runsAt(cut)
+    .every(([{ id, time, start }]) => start !== "continued" && id <= before.lastEpoch && time <= before.cut);
   return undisturbed ? before.total : undefined;
 }

@@ -24,7 +24,12 @@ export async function erase(store: Store, id: string, order: ErasureOrder): Prom
   const { table } = timeline;
   const condition = conditionOf(store, engine.dialect, timeline, order);
   const ask = (query: Query, columns: string, grouping = "") =>
-    allRows(engine.query({ ...query, sql: `SELECT ${columns} FROM ${subquery(query.sql, "q")} WHERE ${condition} ${grouping}` }));
+    allRows(
+      engine.query({
+        ...query,
+        sql: `SELECT ${columns} FROM ${subquery(query.sql, "q")} WHERE ${condition} ${grouping}`,
+      }),
+    );
 
   await refuseDamage(store, id, {}, "bytes");
   const [day, shard] = [

@@ -17,11 +17,7 @@ import { hiddenRows, presentHidings } from "./hiding.ts";
 import { renew, renewedTimeline } from "./renew.ts";
 
 /** The versions are kept apart too, so that a zipper which is built anew still has them. It gives how many there are. */
-export async function importZipper(
-  store: Store,
-  id: string,
-  order: ZipperImport,
-): Promise<number> {
+export async function importZipper(store: Store, id: string, order: ZipperImport): Promise<number> {
   const { engine, duckdb } = store;
   await renew(store, id);
   const log = store.buildLog((await renewedTimeline(store, id)).table);
@@ -36,13 +32,9 @@ export async function importZipper(
       const sql = clipped(shape, await versionsIn(store, timeline, shape, order), {
         through: addDays(zipper.from, -1),
       });
-      const imported = await writeDataset(
-        store,
-        table,
-        builds,
-        { parent, shape, engine: duckdb },
-        { sql },
-      ).catch((error: unknown) => Promise.reject(unreadable(error, order)));
+      const imported = await writeDataset(store, table, builds, { parent, shape, engine: duckdb }, { sql }).catch(
+        (error: unknown) => Promise.reject(unreadable(error, order)),
+      );
 
       const own = clipped(shape, datasetRows(store, timeline, zipper.dataset, shape), { from: zipper.from });
       const versions = unionAll([own, datasetRows(store, timeline, imported, shape)]);

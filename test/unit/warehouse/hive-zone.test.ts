@@ -11,7 +11,11 @@ test("a Hive that cannot be reached is asked for its zone once a minute, and onl
   const query = vi.spyOn(engine, "query").mockImplementation(() => {
     throw new Error("Hive is down.");
   });
-  expect([...(await Promise.all([engine.skipsHours(), engine.skipsHours()])), await engine.skipsHours()]).toEqual([true, true, true]);
+  expect([...(await Promise.all([engine.skipsHours(), engine.skipsHours()])), await engine.skipsHours()]).toEqual([
+    true,
+    true,
+    true,
+  ]);
   expect(query).toHaveBeenCalledTimes(1);
 
   let answer!: () => void;

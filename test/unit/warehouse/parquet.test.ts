@@ -1,6 +1,12 @@
 import { createHash } from "node:crypto";
 import { expect, test } from "vitest";
-import { batchOf, ID_COLUMN, insert, textColumn, transactionOf } from "../../../connectors/conformance/batch-builder.ts";
+import {
+  batchOf,
+  ID_COLUMN,
+  insert,
+  textColumn,
+  transactionOf,
+} from "../../../connectors/conformance/batch-builder.ts";
 import { tryRewriteDay } from "../../../connectors/warehouse/history/rewrite-day.ts";
 import { newDuckdb } from "../../warehouse/back-ends.ts";
 import { at, day, Shop } from "../../warehouse/shop.ts";
@@ -32,42 +38,47 @@ const CASES: [column: object, values: any[]][] = [
 
 const filesOf = ({ place }) => `'${place.folder.replaceAll("'", "''").replace("[", "[[]")}/*/chg_item/**/*.parquet'`;
 
-test.for(["duckdb", "hive"])("a file for %s is exact, and has the types and values that DuckDB gives it", async (type) => {
-  const columns = [ID_COLUMN, ...CASES.map(([column], place) => ({ ...column, name: `c${place}`, nullable: true }))];
-  const shop = new Shop(newDuckdb("UTC"), { columns: columns as never });
-  const { store } = shop.warehouse;
-  store.settings.type = type;
-  store.engine.skipsHours = async () => type === "hive";
-  const rows = CASES.flatMap(([, values], place) => values.map((value) => CASES.map(() => null).with(place, value))).map(
-    (row, id) => [String(id), ...row],
-  );
-  await shop.change(at(1), ...rows.map((row) => insert(shop.target, row))).deliver(at(2));
+test.for(["duckdb", "hive"])(
+  "a file for %s is exact, and has the types and values that DuckDB gives it",
+  async (type) => {
+    const columns = [ID_COLUMN, ...CASES.map(([column], place) => ({ ...column, name: `c${place}`, nullable: true }))];
+    const shop = new Shop(newDuckdb("UTC"), { columns: columns as never });
+    const { store } = shop.warehouse;
+    store.settings.type = type;
+    store.engine.skipsHours = async () => type === "hive";
+    const rows = CASES.flatMap(([, values], place) =>
+      values.map((value) => CASES.map(() => null).with(place, value)),
+    ).map((row, id) => [String(id), ...row]);
+    await shop.change(at(1), ...rows.map((row) => insert(shop.target, row))).deliver(at(2));
 
-  const found: unknown[] = [];
-  for await (const page of (await shop.warehouse.flashback(shop.table, at(2))).rows()) found.push(...page);
-  expect(found).toEqual(rows);
+    const found: unknown[] = [];
+    for await (const page of (await shop.warehouse.flashback(shop.table, at(2))).rows()) found.push(...page);
+    expect(found).toEqual(rows);
 
-  // Statistics that were too narrow would hide a value from a search.
-  const searches = CASES.flatMap((_, place) =>
-    ["min", "max"].map(
-      (end) => `(SELECT count(*) > 0 FROM read_parquet(${filesOf(shop)})
+    // Statistics that were too narrow would hide a value from a search.
+    const searches = CASES.flatMap((_, place) =>
+      ["min", "max"].map(
+        (end) => `(SELECT count(*) > 0 FROM read_parquet(${filesOf(shop)})
         WHERE c${place} = (SELECT list_${end}(list(c${place})) FROM read_parquet(${filesOf(shop)})))`,
-    ),
-  );
-  expect(await shop.place.ask(`SELECT CAST(${searches.join(" AND ")} AS STRING)`)).toEqual([["true"]]);
+      ),
+    );
+    expect(await shop.place.ask(`SELECT CAST(${searches.join(" AND ")} AS STRING)`)).toEqual([["true"]]);
 
-  const stored = async () => [
-    await shop.place.ask(`SELECT name, field_id, type, duckdb_type FROM parquet_schema(${filesOf(shop)}) OFFSET 1`),
-    await shop.place.ask(`SELECT CAST(key AS STRING), CAST(value AS STRING) FROM parquet_kv_metadata(${filesOf(shop)})`),
-    await shop.place.ask(
-      `SELECT CAST(COLUMNS(* EXCLUDE cdc_file_number) AS STRING) FROM read_parquet(${filesOf(shop)}, hive_partitioning = false) ORDER BY cdc_row`,
-    ),
-  ];
-  const written = await stored();
-  expect(await tryRewriteDay(store, shop.table, day(1))).toBe(true);
-  await store.files.remove(`${shop.place.schema}.db/chg_item/dt=${day(1)}`);
-  expect(written).toEqual(await stored());
-});
+    const stored = async () => [
+      await shop.place.ask(`SELECT name, field_id, type, duckdb_type FROM parquet_schema(${filesOf(shop)}) OFFSET 1`),
+      await shop.place.ask(
+        `SELECT CAST(key AS STRING), CAST(value AS STRING) FROM parquet_kv_metadata(${filesOf(shop)})`,
+      ),
+      await shop.place.ask(
+        `SELECT CAST(COLUMNS(* EXCLUDE cdc_file_number) AS STRING) FROM read_parquet(${filesOf(shop)}, hive_partitioning = false) ORDER BY cdc_row`,
+      ),
+    ];
+    const written = await stored();
+    expect(await tryRewriteDay(store, shop.table, day(1))).toBe(true);
+    await store.files.remove(`${shop.place.schema}.db/chg_item/dt=${day(1)}`);
+    expect(written).toEqual(await stored());
+  },
+);
 
 test("bytes that are not UTF-8 spoil no file, and a number that does not fit stops its table", async () => {
   const shop = new Shop(newDuckdb("UTC"));
@@ -87,13 +98,21 @@ test("bytes that are not UTF-8 spoil no file, and a number that does not fit sto
 test("files end only between transactions, also after one that outgrows memory", async () => {
   const shop = new Shop(newDuckdb("UTC"), { columns: [ID_COLUMN, { name: "name", kind: "bytes", nullable: true }] });
   await shop.deliver(at(1));
-  const noise = (seed) => createHash("shake128", { outputLength: 2 ** 14 }).update(String(seed)).digest();
+  const noise = (seed) =>
+    createHash("shake128", { outputLength: 2 ** 14 })
+      .update(String(seed))
+      .digest();
   const writer = await shop.warehouse.openWriter("other");
   let id = 0;
   for (const [seqno, batches] of [40, 8, 8, 1].entries()) {
     for (let batch = 0; batch < batches; batch++) {
       const rows = Array.from({ length: 96 }, () => [String(++id), id % 3 ? noise(id) : null]);
-      await writer.write(batchOf(transactionOf(seqno), rows.map((row) => insert(shop.target, row))));
+      await writer.write(
+        batchOf(
+          transactionOf(seqno),
+          rows.map((row) => insert(shop.target, row)),
+        ),
+      );
     }
   }
   await writer.commit(new Map());
