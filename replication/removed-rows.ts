@@ -1,18 +1,36 @@
-import { ChangeBatch, DELETE, NO_IMAGE, type Transaction } from "../schemas/change.ts";
-import { membership, type PartitionRows } from "../schemas/row-set.ts";
-import type { Sink, Target } from "../schemas/sink.ts";
+/** Takes the rows of a dropped or truncated partition out of the sink. */
+import { ChangeBatch, DELETE, NO_IMAGE } from "../schemas/change.ts";
+import type { Failure } from "../schemas/failure.ts";
+import { membership, withColumnNames } from "../schemas/row-set.ts";
+import type { Sink, Step, Target } from "../schemas/sink.ts";
 import { qualifiedName } from "../schemas/table.ts";
 import type { Committer } from "./committer.ts";
+import type { Member } from "./members.ts";
+import type { Route } from "./route.ts";
 
-/**
- * A DELETE for every row of a dropped partition, found among the rows that the sink holds.
- * False if one cannot be placed. What was written must then not be committed.
- */
-export async function deleteEach(
-  sink: Sink,
+type Deletion = Extract<Step, { action: "DELETE_ROWS" }>;
+
+/** Gives the step that does it, or else writes a DELETE for each row. After a failure, those must not be committed. */
+export async function removeRows(
+  { sink, shaper }: Route,
   committer: Committer,
-  { target, rows, transaction }: { target: Target; rows: PartitionRows; transaction: Transaction },
-): Promise<boolean> {
+  { shard, definition, targets, record }: Member,
+  removal: Omit<Deletion, "action" | "target">,
+  resync: (reason: string) => Failure,
+): Promise<Step[]> {
+  const rows = withColumnNames(removal.rows, (name) => {
+    const column = shaper.plainName(shard, definition!, name);
+    if (column === undefined) throw resync("a transform hides which rows were in the partition");
+    return column;
+  });
+  const step: Deletion = { ...removal, action: "DELETE_ROWS", target: targets[0], rows };
+  if (sink.deletesRows?.(rows)) return [step];
+  if (!record.cutover && (await deleteEach(sink, committer, step))) return [];
+  throw resync("the sink cannot tell which rows were in the partition");
+}
+
+/** Finds them among the rows that the sink holds. False if one cannot be placed. */
+async function deleteEach(sink: Sink, committer: Committer, { target, rows, transaction }: Deletion): Promise<boolean> {
   const { columns } = target.definition;
   const remarks = (await sink.remarks?.())?.find(({ table }) => table === qualifiedName(target.definition));
   if (!sink.readRows || remarks?.counts?.standIns) return false;

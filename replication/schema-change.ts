@@ -3,7 +3,6 @@ import { isDeepStrictEqual } from "node:util";
 import type { TableEffect } from "../schemas/ddl.ts";
 import { Failure } from "../schemas/failure.ts";
 import type { AuditRecord } from "../schemas/ledger.ts";
-import { type PartitionRows, withColumnNames } from "../schemas/row-set.ts";
 import type { Move, Step, Target } from "../schemas/sink.ts";
 import type { LogChunk } from "../schemas/source.ts";
 import {
@@ -21,7 +20,7 @@ import { changeLayouts } from "./layout.ts";
 import { settleLimits } from "./limits.ts";
 import type { Member, Members } from "./members.ts";
 import { moveRows } from "./moves.ts";
-import { deleteEach } from "./removed-rows.ts";
+import { removeRows } from "./removed-rows.ts";
 import { movesRows } from "./renames.ts";
 import type { Route } from "./route.ts";
 import { noteDerived, recallOrigin } from "./transform/inheritance.ts";
@@ -91,8 +90,14 @@ export class SchemaChange {
       if (effect.action === "MOVED_IN")
         members.update(member, { derivesCascades: deriving.has(members.named(effect.from)!) || undefined });
       const own = this.change(members, member, effect);
-      if ("removed" in effect && effect.removed) steps.push(...(await this.remove(member, effect.removed, committer)));
-      else if (!announced.has(member.name)) steps.push(...own);
+      if ("removed" in effect && effect.removed) {
+        const removal = {
+          rows: effect.removed,
+          transaction: ddl.transaction,
+          statement: this.shownStatement(member.shard),
+        };
+        steps.push(...(await removeRows(route, committer, member, removal, (reason) => this.resync(member, reason))));
+      } else if (!announced.has(member.name)) steps.push(...own);
       if (effect.action === "SOURCE_STATE") continue;
       await changeLayouts(route, "widen", member.targets, signal, member.consents);
       if (member.definition) changed.push(...member.targets);
@@ -232,21 +237,6 @@ export class SchemaChange {
       }
       return { from, to };
     });
-  }
-
-  /** Takes out the rows of a partition. */
-  private async remove(member: Member, removed: PartitionRows, committer: Committer): Promise<Step[]> {
-    const { sink, shaper } = this.route;
-    const rows = withColumnNames(removed, (name) => {
-      const column = shaper.plainName(member.shard, member.definition!, name);
-      if (column === undefined) throw this.resync(member, "a transform hides which rows were in the partition");
-      return column;
-    });
-    const [[target], { transaction }] = [member.targets, this.ddl];
-    if (sink.deletesRows?.(rows))
-      return [{ action: "DELETE_ROWS", target, transaction, rows, statement: this.shownStatement(member.shard) }];
-    if (!member.record.cutover && (await deleteEach(sink, committer, { target, transaction, rows }))) return [];
-    throw this.resync(member, "the sink cannot tell which rows were in the partition");
   }
 
   private drops(effect: TableEffect, before: Target[], after: Target[]): boolean {

@@ -8,7 +8,7 @@ import { fetchBatches, readCommitted } from "./fetch.ts";
 import { JsonBytes } from "./json-bytes.ts";
 import { RecordBatch } from "./record-batch.ts";
 import { type SealedBatch, sendBatches, sendOutsideTransaction } from "./send-batches.ts";
-import { isTopic, type Topic, type Topics, type TopicSpec } from "./topics.ts";
+import { type Topic, type Topics, type TopicSpec } from "./topics.ts";
 
 export const blobsTopic = (name: string): TopicSpec => ({ name, partitions: 1, ...COMPACTED });
 
@@ -41,7 +41,7 @@ export class KafkaBlobs implements Blobs {
     const [offset, key] = id.split(":");
     if (this.fetched.has(key)) return this.fetched.get(key) ?? undefined;
     const fetch = async () => {
-      if (!(await this.exists())) return [];
+      if (!(await this.topics.exists(this.name))) return [];
       return fetchBatches(this.cluster, this.partition, Number(offset), "uncommitted").catch((error: unknown) => {
         if (isKafkaError(error, "OFFSET_OUT_OF_RANGE")) return [];
         throw error;
@@ -58,8 +58,8 @@ export class KafkaBlobs implements Blobs {
 
   async clear(): Promise<void> {
     const { cluster, partition } = this;
-    if (!(await cluster.retrying(() => this.exists()))) return;
-    const [first] = (await cluster.retrying(() => cluster.offsets([partition], "first"))).get(this.name)!;
+    if (!(await cluster.retrying(() => this.topics.exists(this.name)))) return;
+    const first = await cluster.retrying(() => cluster.offset(partition, "first"));
     const keys = new Set<string>();
     for await (const messages of readCommitted(cluster, partition, first)) {
       for (const { key, value } of messages) keys[value ? "add" : "delete"](String(key));
@@ -74,12 +74,6 @@ export class KafkaBlobs implements Blobs {
   private async deleteKeys(keys: string[]): Promise<void> {
     this.fetched.clear();
     await sendOutsideTransaction(this.cluster, await this.open(), new Map(keys.map((key) => [key, null])));
-  }
-
-  private async exists(): Promise<boolean> {
-    const [found] = await this.topics.find([{ name: this.name }]);
-    if (found instanceof Error) throw found;
-    return isTopic(found);
   }
 
   private async open(): Promise<Topic> {

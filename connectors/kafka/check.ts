@@ -1,38 +1,28 @@
 import type { KafkaSettings } from "../../schemas/config/kafka.ts";
 import { type Problem, reportOf } from "../../schemas/failure.ts";
+import { groupBy } from "../../schemas/group-by.ts";
 import type { Target } from "../../schemas/sink.ts";
 import { qualifiedName, type TableDefinition } from "../../schemas/table.ts";
 import { nowInMicroseconds } from "../../schemas/time.ts";
-import type { SchemaRegistry } from "./avro/registry.ts";
 import { subjectsOf } from "./avro/subjects.ts";
 import { blobsTopic } from "./blobs.ts";
 import { checkpointTopic, expectCompacted } from "./checkpoints.ts";
 import type { Cluster } from "./cluster.ts";
 import { isKafkaError, refusal } from "./errors.ts";
-import type { Format } from "./formats/format.ts";
-import { groupBy } from "../../schemas/group-by.ts";
+import { canalProblem } from "./formats/canal.ts";
 import { allowedOperations, findCoordinator } from "./kafkajs.ts";
 import { ddlTopic } from "./messages.ts";
+import type { SinkParts } from "./parts.ts";
 import { createCommand, neededRights } from "./rights.ts";
 import { rowsTopic } from "./rows/store.ts";
-import type { TopicNames } from "./topic-names.ts";
-import { isTopic, type Topic, type Topics, type TopicSpec } from "./topics.ts";
+import { isTopic, type Topic, type TopicSpec } from "./topics.ts";
 import { watermarkTopic } from "./watermarks.ts";
 
 /** Kafka's codes. */
 const OPERATIONS = { Read: 3, Write: 4, DescribeConfigs: 10 };
 const MOST_COMMANDS = 20;
 
-export interface CheckParts {
-  settings: KafkaSettings;
-  cluster: Cluster;
-  topics: Topics;
-  names: TopicNames;
-  format: Format;
-  registry?: SchemaRegistry;
-}
-
-export async function checkKafka(parts: CheckParts, all: Target[]): Promise<Problem[]> {
+export async function checkKafka(parts: SinkParts, all: Target[]): Promise<Problem[]> {
   const { settings, names } = parts;
   const targets = [...new Map(all.map((target) => [qualifiedName(target.definition), target])).values()];
   const tables = targets.map(({ definition }) => definition);
@@ -44,6 +34,7 @@ export async function checkKafka(parts: CheckParts, all: Target[]): Promise<Prob
       problems.push(errorProblem(error));
     }
   }
+  if (settings.format === "canal") problems.push(...all.flatMap((target) => canalProblem(target) ?? []));
   const hasAccount = settings.sasl || (typeof settings.tls === "object" && settings.tls.cert);
   const lacksRights = problems.some(({ message }) => message.includes("AUTHORIZATION_FAILED"));
   return hasAccount || lacksRights ? [...problems, neededRights(settings, names, tables)] : problems;
@@ -61,7 +52,7 @@ function* settingProblems({ sasl, tls }: KafkaSettings): Generator<Problem> {
   }
 }
 
-function* nameProblems({ names, settings }: CheckParts, tables: TableDefinition[]): Generator<Problem> {
+function* nameProblems({ names, settings }: SinkParts, tables: TableDefinition[]): Generator<Problem> {
   const topics = new Map(tables.map((table) => [names.table(table, "").name, table]));
   for (const alike of groupBy(topics.keys(), (name) => name.replaceAll(".", "_")).values()) {
     if (alike.length === 1) continue;
@@ -75,7 +66,7 @@ function* nameProblems({ names, settings }: CheckParts, tables: TableDefinition[
 }
 
 /** A table whose schema will be refused stops by itself, so it keeps no other from starting. */
-async function* registryProblems({ registry, format, names }: CheckParts, targets: Target[]): AsyncGenerator<Problem> {
+async function* registryProblems({ registry, format, names }: SinkParts, targets: Target[]): AsyncGenerator<Problem> {
   if (!registry) return;
   await registry.reach();
   const subjects = targets.flatMap((target) =>
@@ -117,7 +108,7 @@ function creationProblem(settings: KafkaSettings, missing: TopicSpec[]): Problem
   };
 }
 
-async function* clusterProblems(parts: CheckParts, targets: Target[]): AsyncGenerator<Problem> {
+async function* clusterProblems(parts: SinkParts, targets: Target[]): AsyncGenerator<Problem> {
   const { cluster, topics, names, settings, format } = parts;
   const tables = targets.map(({ definition }) => definition);
   const period = names.period(nowInMicroseconds());

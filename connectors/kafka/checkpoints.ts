@@ -1,6 +1,7 @@
 /** The pipeline's records, in one partition of a compacted topic: the key and the value as UTF-8. */
 import pLimit from "p-limit";
 import { Failure } from "../../schemas/failure.ts";
+import { decodeShard, recordKeys, type ShardRecord } from "../../schemas/ledger.ts";
 import { PrefixMap } from "../../schemas/prefix-map.ts";
 import type { Cluster } from "./cluster.ts";
 import { isKafkaError, KafkaError } from "./errors.ts";
@@ -105,6 +106,10 @@ export class CheckpointReader {
     return this.contents.records;
   }
 
+  get shards(): ShardRecord[] {
+    return [...this.records.startingWith(recordKeys.shards())].map((stored) => decodeShard(...stored));
+  }
+
   get offset(): number {
     return this.contents.offset;
   }
@@ -139,9 +144,7 @@ export class CheckpointReader {
       const begunAt = performance.now();
       let { contents } = this;
       if (begunAt - this.readAt > FRESH_MILLISECONDS) {
-        const [found] = await this.topics.find([{ name: this.topic }]);
-        if (found instanceof Error) throw found;
-        if (!found) return void (this.contents = new Contents(0));
+        if (!(await this.topics.exists(this.topic))) return void (this.contents = new Contents(0));
         contents = new Contents(await this.offsetAt("first"));
       }
       await this.readToEnd(contents);
@@ -166,7 +169,7 @@ export class CheckpointReader {
     }
   }
 
-  private async offsetAt(which: "first" | "end"): Promise<number> {
-    return (await this.cluster.offsets([{ topic: this.topic, partition: 0 }], which)).get(this.topic)![0];
+  private offsetAt(which: "first" | "end"): Promise<number> {
+    return this.cluster.offset({ topic: this.topic, partition: 0 }, which);
   }
 }

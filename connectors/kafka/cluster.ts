@@ -1,9 +1,9 @@
 import { setTimeout } from "node:timers/promises";
 import type { KafkaSettings } from "../../schemas/config/kafka.ts";
+import { groupBy } from "../../schemas/group-by.ts";
 import { tlsOptions } from "../tls.ts";
 import { Connection } from "./connection.ts";
 import { expectSuccess, isKafkaError, KafkaError } from "./errors.ts";
-import { groupBy } from "../../schemas/group-by.ts";
 import { type Address, listOffsets, metadata, type Partition, type Send } from "./kafkajs.ts";
 import type { Sasl } from "./sasl.ts";
 
@@ -136,6 +136,10 @@ export class Cluster {
     for (const { topic, partition, offset } of await this.listOffsets(partitions, OFFSET_TIMES[which]))
       offsets.get(topic)![partition] = offset;
     return offsets;
+  }
+
+  async offset(partition: Partition, which: keyof typeof OFFSET_TIMES): Promise<number> {
+    return (await this.listOffsets([partition], OFFSET_TIMES[which]))[0].offset;
   }
 
   /** When the first message that these partitions still hold was sent, in milliseconds. */

@@ -35,8 +35,8 @@ export async function fetchBatches(
 
 /** Every message from `offset` on that was committed before the call. It waits for the transactions that are open. */
 export async function* readCommitted(cluster: Cluster, partition: Partition, offset: number) {
-  const ends = await cluster.retrying(() => cluster.offsets([partition], "end"));
-  for (const end = ends.get(partition.topic)![partition.partition]; offset < end;) {
+  const end = await cluster.retrying(() => cluster.offset(partition, "end"));
+  while (offset < end) {
     for (const batch of await cluster.retrying(() => fetchBatches(cluster, partition, offset, "committed"))) {
       yield batch.messages.filter((message) => message.offset >= offset);
       offset = batch.nextOffset;

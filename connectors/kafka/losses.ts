@@ -1,5 +1,4 @@
 import pLimit from "p-limit";
-import type { Log } from "../../schemas/connector.ts";
 import { withCheckpoint } from "../../schemas/shard-records.ts";
 import { Failure, messageOf } from "../../schemas/failure.ts";
 import { groupBy } from "../../schemas/group-by.ts";
@@ -7,14 +6,13 @@ import { decodeCheckpoint, decodeShard, recordKeys, type ShardRecord } from "../
 import type { RecordChanges } from "../../schemas/sink.ts";
 import { type Shard, shardName } from "../../schemas/table.ts";
 import { nowInMicroseconds } from "../../schemas/time.ts";
-import { type CheckpointReader, checkpointTopic } from "./checkpoints.ts";
-import type { Cluster } from "./cluster.ts";
+import { checkpointTopic } from "./checkpoints.ts";
 import type { Partition } from "./kafkajs.ts";
 import { noteKeys, type Notes } from "./notes.ts";
+import type { SinkParts } from "./parts.ts";
 import type { RowsNote } from "./rows/entries.ts";
 import { sendOutsideTransaction } from "./send-batches.ts";
-import { tableNameOf, type TopicNames } from "./topic-names.ts";
-import type { Topics } from "./topics.ts";
+import { tableNameOf } from "./topic-names.ts";
 
 const SEARCH_INTERVAL_MILLISECONDS = 30_000;
 /** So that a search takes the same share of the time, however many topics there are. */
@@ -26,12 +24,12 @@ export interface Reach extends Partition {
   found?: number;
 }
 
-export const lostMessages = (shards: Shard[], topic: string): Failure =>
+export const lostMessages = (lost: { shard: Shard; topic: string }[]): Failure =>
   new Failure({
     kind: "resync",
-    message: `Kafka's topic ${topic} has lost committed messages, so the table is copied again.`,
+    message: `Kafka's topic ${lost[0].topic} has lost committed messages, so the table is copied again.`,
     remedy: "None is needed for the rows. If nobody deleted the topic, give it three replicas and look at its brokers.",
-    shards: shards.map(shardName),
+    shards: lost.map(({ shard }) => shardName(shard)),
   });
 
 /**
@@ -42,15 +40,7 @@ export class Losses {
   private readonly inTurn = pLimit(1);
   private searchAt = 0;
 
-  constructor(
-    private readonly parts: {
-      checkpoints: CheckpointReader;
-      cluster: Cluster;
-      topics: Topics;
-      names: TopicNames;
-      log: Log;
-    },
-  ) {}
+  constructor(private readonly parts: SinkParts) {}
 
   /** Refuses a stream's commit that would move a lost shard on. A quiet table has no rows that could be refused. */
   async expectNone(owner: string, records: RecordChanges, notes: Notes): Promise<void> {
@@ -71,11 +61,7 @@ export class Losses {
     // Another worker may have copied them since.
     await checkpoints.refresh();
     const lost = moving();
-    if (lost.length > 0)
-      throw lostMessages(
-        lost.map(({ shard }) => shard),
-        lost[0].topic,
-      );
+    if (lost.length > 0) throw lostMessages(lost);
   }
 
   private searchIfDue(): void {
@@ -132,13 +118,12 @@ export class Losses {
 
   private async note(shortTopics: Reach[][]): Promise<void> {
     const { checkpoints, cluster, topics, names, log } = this.parts;
-    const { records, notes } = checkpoints;
+    const { shards, notes } = checkpoints;
     const tablesOf = (record: ShardRecord) =>
       record.tables.map(tableNameOf).flatMap((table) => {
         const { name, fallback } = names.table(table, "");
         return [name, fallback, names.rows(table)].map((topic) => ({ topic, record }));
       });
-    const shards = [...records.startingWith(recordKeys.shards())].map((stored) => decodeShard(...stored));
     const users = groupBy(shards.flatMap(tablesOf), ({ topic }) => topic);
     const changes = new Map<string, string | null>();
     for (const reaches of shortTopics) {

@@ -116,7 +116,7 @@ export class Messages {
 
   private expectNoLoss({ lostKey, target }: Route): void {
     const topic = this.parts.notes.get<string>(lostKey);
-    if (topic !== undefined) throw lostMessages([target.shard], topic);
+    if (topic !== undefined) throw lostMessages([{ shard: target.shard, topic }]);
   }
 
   private publisher(route: Route, eventId: string, sender: Sender): Publisher {

@@ -3,15 +3,12 @@
  * checkpoints and then reads the others', so of two that claim at once, at least one sees the other.
  */
 import { Failure, type Problem } from "../../schemas/failure.ts";
-import { decodeShard, recordKeys } from "../../schemas/ledger.ts";
 import type { RecordChanges, Step, Target } from "../../schemas/sink.ts";
 import { qualifiedName, shardName } from "../../schemas/table.ts";
 import { CheckpointReader } from "./checkpoints.ts";
-import type { Cluster } from "./cluster.ts";
 import { isKafkaError } from "./errors.ts";
 import { NOTES } from "./notes.ts";
-import type { TopicNames } from "./topic-names.ts";
-import type { Topics } from "./topics.ts";
+import type { SinkParts } from "./parts.ts";
 
 /** How long a claim counts before a shard's record bears it out. */
 const CLAIM_MILLISECONDS = 30_000;
@@ -27,19 +24,13 @@ interface Claim {
 
 const claimKey = ({ definition }: Target): string => `${NOTES}claim/${qualifiedName(definition)}`;
 
-const tablesOf = ({ records }: CheckpointReader): Set<string> =>
-  new Set(
-    [...records.startingWith(recordKeys.shards())]
-      .map((each) => decodeShard(...each))
-      .flatMap(({ tables, retired, phase }) => (retired || phase === "dropped" ? [] : tables)),
-  );
+const tablesOf = ({ shards }: CheckpointReader): Set<string> =>
+  new Set(shards.flatMap(({ tables, retired, phase }) => (retired || phase === "dropped" ? [] : tables)));
 
 export class Owners {
   private readonly others = new Map<string, CheckpointReader>();
 
-  constructor(
-    private readonly parts: { cluster: Cluster; topics: Topics; names: TopicNames; checkpoints: CheckpointReader },
-  ) {}
+  constructor(private readonly parts: SinkParts) {}
 
   async problems(targets: Target[]): Promise<Problem[]> {
     const rivals = await this.rivalsFor(await this.unowned(targets));

@@ -13,7 +13,7 @@ import { KafkaBlobs } from "./blobs.ts";
 import { checkKafka } from "./check.ts";
 import { CheckpointReader, checkpointTopic, expectCompacted } from "./checkpoints.ts";
 import { Cluster } from "./cluster.ts";
-import { canalFormat, canalProblem } from "./formats/canal.ts";
+import { canalFormat } from "./formats/canal.ts";
 import { connectFormat } from "./formats/connect.ts";
 import { debeziumFormat } from "./formats/debezium.ts";
 import type { Format } from "./formats/format.ts";
@@ -23,12 +23,13 @@ import { Messages } from "./messages.ts";
 import { Notes } from "./notes.ts";
 import { Outbox, OutgoingTopic } from "./outbox.ts";
 import { Owners } from "./owners.ts";
+import type { SinkParts } from "./parts.ts";
 import { Producer } from "./producer.ts";
 import { createCommand } from "./rights.ts";
 import { rowsTopic } from "./rows/store.ts";
 import { Sasl } from "./sasl.ts";
 import { tableNameOf, TopicNames } from "./topic-names.ts";
-import { isTopic, Topics } from "./topics.ts";
+import { isTopic, partitionsOf, Topics } from "./topics.ts";
 import { Watermarks } from "./watermarks.ts";
 import { KafkaWriter } from "./writer.ts";
 
@@ -53,47 +54,40 @@ export class KafkaSink implements Sink {
   readonly commitIntervalMilliseconds = 5;
   readonly splitsTransactions = true;
   readonly blobs: KafkaBlobs;
-  private readonly zone: TimeZone;
-  private readonly names: TopicNames;
-  private readonly format: Format;
+  private readonly parts: SinkParts;
   private readonly sasl?: Sasl;
-  private readonly registry?: SchemaRegistry;
-  private readonly cluster: Cluster;
-  private readonly topics: Topics;
-  private readonly checkpoints: CheckpointReader;
   private readonly watermarks: Watermarks;
   private readonly losses: Losses;
   private readonly owners: Owners;
 
   constructor(
-    private readonly settings: KafkaSettings,
+    settings: KafkaSettings,
     private readonly context: ConnectorContext,
   ) {
-    const zone = (this.zone = new TimeZone(timeZoneOf(context.settings)));
-    const names = (this.names = new TopicNames(settings, context, zone));
-    this.format = formatOf(settings, zone, names);
+    const zone = new TimeZone(timeZoneOf(context.settings));
+    const names = new TopicNames(settings, context, zone);
+    const format = formatOf(settings, zone, names);
     this.sasl = settings.sasl && new Sasl(settings.sasl, context.directory);
-    this.registry = settings.registry && new SchemaRegistry(settings.registry, context);
-    const cluster = (this.cluster = new Cluster(settings, context.directory, this.sasl));
-    const topics = (this.topics = new Topics(cluster, settings));
-    this.checkpoints = new CheckpointReader(cluster, topics, names.checkpoints);
+    const registry = settings.registry && new SchemaRegistry(settings.registry, context);
+    const cluster = new Cluster(settings, context.directory, this.sasl);
+    const topics = new Topics(cluster, settings);
+    const checkpoints = new CheckpointReader(cluster, topics, names.checkpoints);
+    this.parts = { settings, zone, log: context.log, names, format, cluster, topics, checkpoints, registry };
     this.blobs = new KafkaBlobs(cluster, topics, names.blobs);
-    this.losses = new Losses({ checkpoints: this.checkpoints, cluster, topics, names, log: context.log });
-    this.owners = new Owners({ checkpoints: this.checkpoints, cluster, topics, names });
-    this.watermarks = new Watermarks({ records: this, cluster, topics, names, zone, log: context.log });
+    this.losses = new Losses(this.parts);
+    this.owners = new Owners(this.parts);
+    this.watermarks = new Watermarks(this.parts, this);
   }
 
   async check(targets: Target[]): Promise<Problem[]> {
-    const { settings, cluster, topics, names, format, registry } = this;
-    const problems = await checkKafka({ settings, cluster, topics, names, format, registry }, targets);
-    if (settings.format === "canal") problems.push(...targets.flatMap((target) => canalProblem(target) ?? []));
+    const problems = await checkKafka(this.parts, targets);
     return problems.some(({ severity }) => severity === "error")
       ? problems
       : [...problems, ...(await this.owners.problems(targets))];
   }
 
   async keptPast(table: string): Promise<KeptPast | undefined> {
-    const { cluster, topics, names } = this;
+    const { cluster, topics, names } = this.parts;
     const { name, fallback } = names.table(tableNameOf(table), "");
     const own = (await cluster.topicNames()).filter((topic) =>
       [name, fallback].includes(names.withoutPeriod(topic)[0]),
@@ -101,17 +95,14 @@ export class KafkaSink implements Sink {
     if (own.length === 0) return undefined;
     const found = (await topics.find(own.map((name) => ({ name })))).filter(isTopic);
     await topics.readSettings(found);
-    const partitions = found.flatMap(({ name: topic, partitions }) =>
-      Array.from({ length: partitions }, (_, partition) => ({ topic, partition })),
-    );
-    const since = await cluster.retrying(() => cluster.oldestTime(partitions));
+    const since = await cluster.retrying(() => cluster.oldestTime(found.flatMap(partitionsOf)));
     const retention = Math.max(...found.map(({ retentionMilliseconds = Infinity }) => retentionMilliseconds));
     return { since: since * 1000, retentionSeconds: retention / 1000 };
   }
 
   get movesRows(): Sink["movesRows"] {
-    if (!this.format.carriesSteps) return "fills";
-    return this.settings.bulkChanges === "announce" ? "announces" : undefined;
+    if (!this.parts.format.carriesSteps) return "fills";
+    return this.parts.settings.bulkChanges === "announce" ? "announces" : undefined;
   }
 
   deletesRows(): boolean {
@@ -119,7 +110,7 @@ export class KafkaSink implements Sink {
   }
 
   schema(definition: TableDefinition, merged: boolean): string[] {
-    const { settings, names, format } = this;
+    const { settings, names, format } = this.parts;
     const topic = names.table(definition, settings.topicRotation === "none" ? "" : ".PERIOD");
     const topics = [topic, ...(format.carriesSteps ? [] : [rowsTopic(names.rows(definition), merged)])];
     const target: Target = { definition, merged, shard: shardOf("", definition), phase: "streaming" };
@@ -131,12 +122,12 @@ export class KafkaSink implements Sink {
   }
 
   async readRecords(prefix: string): Promise<Map<string, string>> {
-    await this.checkpoints.refresh();
-    return this.checkpoints.records.startingWith(prefix);
+    await this.parts.checkpoints.refresh();
+    return this.parts.checkpoints.records.startingWith(prefix);
   }
 
   async openWriter(owner: string): Promise<SinkWriter> {
-    const { settings, names, topics, losses, zone, registry } = this;
+    const { settings, names, topics, zone, registry } = this.parts;
     const checkpoints = await topics.open(checkpointTopic(names.checkpoints));
     expectCompacted(checkpoints);
     const cluster = new Cluster(settings, this.context.directory, this.sasl);
@@ -152,9 +143,9 @@ export class KafkaSink implements Sink {
       cluster.close();
       throw error;
     }
-    const [format, notes] = [formatOf(settings, zone, names), new Notes(this.checkpoints)];
+    const [format, notes] = [formatOf(settings, zone, names), new Notes(this.parts.checkpoints)];
     const subjects = registry && new Subjects({ registry, format, names, notes });
-    const parts = { cluster, losses, outbox: new Outbox(), notes, subjects };
+    const parts = { cluster, losses: this.losses, outbox: new Outbox(), notes, subjects };
     return new KafkaWriter({
       ...parts,
       owner,
@@ -181,7 +172,7 @@ export class KafkaSink implements Sink {
 
   async close(): Promise<void> {
     this.watermarks.close();
-    this.cluster.close();
+    this.parts.cluster.close();
     this.sasl?.close();
   }
 
@@ -192,7 +183,7 @@ export class KafkaSink implements Sink {
   private async takeOver(producer: Producer): Promise<void> {
     for (;;) {
       await producer.start();
-      const unmarked = await this.checkpoints.unmarked(producer.identity.producerId);
+      const unmarked = await this.parts.checkpoints.unmarked(producer.identity.producerId);
       if (unmarked.length === 0) return;
       await producer.discard(unmarked);
     }

@@ -4,7 +4,7 @@ import pLimit from "p-limit";
 import type { KafkaSettings } from "../../schemas/config/kafka.ts";
 import type { Cluster } from "./cluster.ts";
 import { type KafkaError, refusal } from "./errors.ts";
-import { createTopics, describeConfigs, type NewTopic } from "./kafkajs.ts";
+import { createTopics, describeConfigs, type NewTopic, type Partition } from "./kafkajs.ts";
 import { type Replicas, safeReplicas } from "./replicas.ts";
 import type { TopicName } from "./topic-names.ts";
 
@@ -82,6 +82,12 @@ export class Topics {
       if (errorCode === 0) return { name, partitions, replicas, maxMessageBytes: USUAL_MESSAGE_BYTES };
       return errorCode === UNKNOWN_TOPIC ? undefined : refusal(errorCode, "describe", name);
     });
+  }
+
+  async exists(name: string): Promise<boolean> {
+    const [found] = await this.find([{ name }]);
+    if (found instanceof Error) throw found;
+    return found !== undefined;
   }
 
   /** Zero for a topic that does not exist. One that cannot be told is left out. */
@@ -208,5 +214,8 @@ function otherWay(spec: TopicSpec, { errorCode, errorMessage }: Answer): TopicSp
   const choices = [all.filter(([name]) => !words.includes(name)), all.filter(([name]) => name === IN_SYNC), []];
   return { ...spec, preferences: Object.fromEntries(choices.find(({ length }) => length < all.length)!) };
 }
+
+export const partitionsOf = ({ name: topic, partitions }: Topic): Partition[] =>
+  Array.from({ length: partitions }, (_, partition) => ({ topic, partition }));
 
 export const isTopic = (found: Found): found is Topic => found !== undefined && !(found instanceof Error);

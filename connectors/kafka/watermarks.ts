@@ -1,29 +1,19 @@
 import pLimit from "p-limit";
-import type { Log } from "../../schemas/connector.ts";
 import { readTableRecords } from "../../schemas/shard-records.ts";
 import { messageOf } from "../../schemas/failure.ts";
 import type { Sink } from "../../schemas/sink.ts";
-import type { Microseconds, TimeZone } from "../../schemas/time.ts";
+import type { Microseconds } from "../../schemas/time.ts";
 import { COMPACTED } from "./checkpoints.ts";
-import type { Cluster } from "./cluster.ts";
+import type { SinkParts } from "./parts.ts";
 import { sendOutsideTransaction } from "./send-batches.ts";
-import { tableNameOf, type TopicNames } from "./topic-names.ts";
-import { isTopic, type Topic, type Topics, type TopicSpec } from "./topics.ts";
+import { tableNameOf } from "./topic-names.ts";
+import { isTopic, partitionsOf, type Topic, type TopicSpec } from "./topics.ts";
 
 const SHORTEST_INTERVAL_MILLISECONDS = 1000;
 /** Each round decodes every shard's record, so a large pipeline has fewer. */
 const MILLISECONDS_PER_SHARD = 5;
 
 export const watermarkTopic = (name: string): TopicSpec => ({ name, partitions: 1, ...COMPACTED });
-
-export interface WatermarkParts {
-  records: Pick<Sink, "readRecords">;
-  cluster: Cluster;
-  topics: Topics;
-  names: TopicNames;
-  zone: TimeZone;
-  log: Log;
-}
 
 /**
  * Publishes, for each table, the time up to which all its shards are complete, and the offsets below which those changes
@@ -37,7 +27,10 @@ export class Watermarks {
   private readonly inTurn = pLimit(1);
   private closed = false;
 
-  constructor(private readonly parts: WatermarkParts) {}
+  constructor(
+    private readonly parts: SinkParts,
+    private readonly records: Pick<Sink, "readRecords">,
+  ) {}
 
   /** A round follows every commit within the interval. */
   schedule(): void {
@@ -61,8 +54,8 @@ export class Watermarks {
   }
 
   private async publish(): Promise<void> {
-    const { records, cluster, topics, names, zone } = this.parts;
-    const shardRecords = [...(await readTableRecords(records))];
+    const { cluster, topics, names, zone } = this.parts;
+    const shardRecords = [...(await readTableRecords(this.records))];
     const shardCount = shardRecords.reduce((sum, [, { shards }]) => sum + shards.length, 0);
     this.interval = Math.max(SHORTEST_INTERVAL_MILLISECONDS, shardCount * MILLISECONDS_PER_SHARD);
     const advanced = shardRecords.flatMap(([name, { watermark = 0 }]) =>
@@ -73,8 +66,8 @@ export class Watermarks {
     const found = await topics.find(
       advanced.map(({ table, watermark }) => names.table(table, names.period(watermark))),
     );
-    const partitions = [...new Map(found.filter(isTopic).map(({ name, partitions }) => [name, partitions]))].flatMap(
-      ([topic, length]) => Array.from({ length }, (_, partition) => ({ topic, partition })),
+    const partitions = [...new Map(found.filter(isTopic).map((topic) => [topic.name, topic])).values()].flatMap(
+      partitionsOf,
     );
     const offsets = await cluster.retrying(() => cluster.offsets(partitions, "end"));
 

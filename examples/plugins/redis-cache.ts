@@ -125,7 +125,7 @@ export default definePlugin<{ url: string; prefix?: string }>(({ url, prefix = "
   }
 
   /** Holds a renamed table's rows between its two records, so that tables can swap names. */
-  const asideFor = ({ Schema, Table, Shard }: NonNullable<Change["record"]["To"]>) =>
+  const asideFor = ({ Schema, Table, Shard }: { Schema: string; Table: string; Shard?: string }) =>
     `${prefix}.renamed:${JSON.stringify([Schema, Table, Shard])}`;
 
   function commandsOf({ record, target }: Change): Command[] {

@@ -86,6 +86,20 @@ test("a quiet table whose topic was deleted is copied again, and the others go o
   expect(mirrorsOf(await readCommitted(brokers, `${prefix}crm.user`)).counted).toEqual(["1 a", "3 a", "4 a"]);
 });
 
+test("consumers are not told to move rows that their topic has lost", async () => {
+  const { writer, removeTopic } = await delivered([users]);
+  await removeTopic("crm.user");
+  const stream = await writer();
+  await stream.apply({
+    action: "RENAME_TABLE",
+    target: users,
+    to: notes,
+    transaction: transactionOf(2),
+    statement: "",
+  });
+  await expect(stream.commit(new Map())).rejects.toMatchObject(lost(users));
+});
+
 test("one shard's resync does not hide a merged topic's loss from the other", async () => {
   const [east, west] = ["east", "west"].map((source) => ({
     ...users,

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { runnable } from "../mysql/support.ts";
-import { expectPartitionsKnown, expectPresentTimeKnown } from "../mysql/unlogged-rows.ts";
+import { expectPartitionsKnown, expectPresentTimeKnown, expectTextComparedAlike } from "../mysql/unlogged-rows.ts";
 import { startMysql } from "../servers/mysql.ts";
 import { run as runProgram } from "../servers/process.ts";
 import { expectRandomDdlFollowed } from "./differential.ts";
@@ -17,6 +17,7 @@ describe.each(["5.7", "mariadb"])("%s", (version) => {
 
   test("random DDL", () => expectRandomDdlFollowed(server));
   test("partitions", () => expectPartitionsKnown(server));
+  test("collations", () => expectTextComparedAlike(server));
   test("the present time", () => expectPresentTimeKnown(server));
 
   // The tool refuses this on MySQL 8, and takes Debian's MariaDB for that.

@@ -160,7 +160,7 @@ export class StoredRows {
     const { cluster } = this.parts;
     const place = { topic: this.to.topic.name, partition: this.partition };
     // Every row is written again, so nothing before that is needed.
-    const from = (await cluster.retrying(() => cluster.offsets([place], "end"))).get(place.topic)![place.partition];
+    const from = await cluster.retrying(() => cluster.offset(place, "end"));
     const rows = await new Reconciliation(this, note, publisher).addUp();
     this.continueFrom(from);
     this.note = { ...note, from, addUpAt: this.nextNumber + Math.max(LEAST_ENTRIES_TO_ADD_UP, 4 * rows) };
