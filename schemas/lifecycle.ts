@@ -89,6 +89,8 @@ export type LifeEvent =
   /** The settings were applied. `copy` is set if the sink's rows do not fit them. */
   | { name: "reload"; copy?: Copy }
   | { name: "stall"; stall?: FailureReport }
+  /** A workflow that no longer counts may have asked for work at this generation. */
+  | { name: "outrank"; rival: number }
   | { name: "forget" }
   | { name: "remove" };
 
@@ -118,7 +120,7 @@ export const copyOf = ({ stage }: Delivery): Copy | undefined => ("copy" in stag
 export function advance(delivery: Delivery, event: LifeEvent, now: number): Delivery {
   const { stage, requests, failure } = delivery;
   if (stage.name === "gone" || ("generation" in event && event.generation !== delivery.generation)) return delivery;
-  const generation = Math.max(delivery.generation + 1, now);
+  const generation = Math.max(delivery.generation + 1, now, event.name === "outrank" ? event.rival + 1 : 0);
   const copy = copyOf(delivery);
   const from = (...names: Stage["name"][]) => names.includes(stage.name);
   const to = (next: Stage, changes?: Partial<Delivery>): Delivery => ({ ...delivery, ...changes, stage: next });
@@ -158,6 +160,8 @@ export function advance(delivery: Delivery, event: LifeEvent, now: number): Deli
       return restart(mended, copy ? { ...copy, adopt: copy.adopt && event.copy?.adopt } : event.copy && {});
     case "stall":
       return to(stage, { stall: event.stall });
+    case "outrank":
+      return event.rival < delivery.generation ? delivery : restart({});
     case "forget":
       return from("dropped") ? to({ name: "forgetting" }, { generation }) : delivery;
     case "remove":

@@ -15,7 +15,7 @@ export interface TableState {
   merged: boolean;
   searchable: boolean;
   deliveries: Delivery[];
-  /** How many of the pipeline's messages it has taken. */
+  /** The number of the last message that it has taken. Each start skips ahead, at least to the time in milliseconds. */
   heard: number;
   /** The pipeline knows all this, and waits for no report of it. */
   isKnown?: boolean;
@@ -23,7 +23,7 @@ export interface TableState {
 
 /** From the pipeline to a table. It is safe to repeat. */
 export interface Mail {
-  /** How many messages came before these. */
+  /** The number of the message before these. */
   after: number;
   messages: Message[];
   merged: boolean;
@@ -35,6 +35,8 @@ export interface Mail {
 export interface TableReport {
   table: string;
   heard: number;
+  /** The `after` of mail that was meant for a later workflow of the table. */
+  missed?: number;
   /** Those that changed. */
   deliveries: Delivery[];
   /** Those that came to the table itself, which also hold for tables that are linked to it. */
@@ -49,7 +51,7 @@ export interface TableEntry extends Pick<TableState, "table" | "merged" | "deliv
   isAhead?: boolean;
   /** Those that follow the `heard` ones. */
   unheard: Message[];
-  /** When it was sent mail, in milliseconds, and with how many messages in all. Absent once it has answered. */
+  /** When it was sent mail, in milliseconds, and the number of its last message. Absent once it has answered. */
   mailed?: { at: number; messages: number; stop?: boolean };
 }
 

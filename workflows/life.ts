@@ -69,6 +69,7 @@ export class Life {
   private isAwake = true;
   private ending: "stop" | "renew" | undefined;
   private notice: string | undefined;
+  private missed: number | undefined;
 
   constructor(
     private readonly state: TableState,
@@ -127,11 +128,12 @@ export class Life {
       await condition(() => this.steps.size === 0 && allHandlersFinished());
       // Whatever comes meanwhile is reported too, and the workflow ends with the report that says so.
       while (this.owesReport) await this.report(false);
-      if (this.ending === "stop") await this.report(true);
+      this.owesReport = this.ending === "stop";
+      while (this.owesReport) await this.report(true);
       return true;
     }
     // A small table's first report can then say that it streams.
-    const mayWait = this.asking > 0 && !this.state.merged && this.due.size === 0;
+    const mayWait = this.asking > 0 && !this.state.merged && this.due.size === 0 && !this.missed;
     if (this.owesReport && !mayWait) void this.report(false);
     return false;
   }
@@ -202,7 +204,8 @@ export class Life {
   private async report(hasEnded: boolean): Promise<void> {
     const { pipeline, table, heard } = this.state;
     const deliveries = [...this.unreported].map((key) => this.deliveries.get(key)!);
-    const report: TableReport = { table, heard, deliveries, commands: this.commands.splice(0), hasEnded };
+    const commands = this.commands.splice(0);
+    const report: TableReport = { table, heard, missed: this.missed, deliveries, commands, hasEnded };
     this.unreported.clear();
     [this.owesReport, this.isReporting] = [false, true];
     // With no pipeline, nothing reads the log.
@@ -245,12 +248,12 @@ export class Life {
     }
     setHandler(defineSignal<[Mail]>(MAIL_SIGNAL), (mail) => {
       if (!Array.isArray(mail?.messages)) return;
-      // The report also tells the pipeline if this workflow has missed earlier mail.
       [this.owesReport, this.isAwake] = [true, true];
-      if (!(mail.after <= state.heard)) return;
-      state.merged = mail.merged;
-      for (const message of mail.messages.slice(state.heard - mail.after)) this.take(message);
-      state.heard = Math.max(state.heard, mail.after + mail.messages.length);
+      if (mail.after <= state.heard) {
+        state.merged = mail.merged;
+        for (const message of mail.messages.slice(state.heard - mail.after)) this.take(message);
+        state.heard = Math.max(state.heard, mail.after + mail.messages.length);
+      } else this.missed = mail.after;
       if (mail.stop) this.end("stop");
     });
     setDefaultSignalHandler(

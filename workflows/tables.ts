@@ -79,11 +79,10 @@ export class Tables {
     else entry.unheard.push(message);
   }
 
-  takeReport({ table, heard, deliveries, hasEnded }: TableReport): void {
+  takeReport(report: TableReport): void {
+    const { table, heard, deliveries, hasEnded } = report;
     const entry = this.byName.get(table);
-    if (!entry?.hasWorkflow) return;
-    // A start that came late has replaced the workflow with an older state, so it is replaced once more.
-    if (heard < entry.heard) return void Object.assign(entry, { hasWorkflow: false, mailed: undefined });
+    if (!entry?.hasWorkflow || heard < entry.heard) return this.takeStale(entry, report);
     const known = byKey(entry.deliveries);
     for (const delivery of deliveries) {
       const key = deliveryKey(delivery);
@@ -94,6 +93,18 @@ export class Tables {
     entry.unheard.splice(0, heard - entry.heard);
     Object.assign(entry, { heard, deliveries: living(known), hasWorkflow: !hasEnded });
     if (hasEnded || (entry.mailed && heard >= entry.mailed.messages && !entry.mailed.stop)) entry.mailed = undefined;
+  }
+
+  /**
+   * A start that a frozen worker sends late runs a workflow with an older state, in place of the present one. Whatever
+   * that asks of the stream is outranked, and it is replaced once mail shows that it still runs.
+   */
+  private takeStale(entry: TableEntry | undefined, { deliveries, commands, missed = 0 }: TableReport): void {
+    this.control.state.commands.push(...commands.splice(0));
+    if (!entry) return;
+    for (const delivery of deliveries) this.tell(entry, [delivery], { name: "outrank", rival: delivery.generation });
+    if (missed >= entry.heard) Object.assign(entry, { hasWorkflow: false, mailed: undefined });
+    else this.post(entry, { added: [] });
   }
 
   /** For tables with no workflow, the pipeline takes the messages itself. */
@@ -168,6 +179,7 @@ export class Tables {
     const mayBeUnstarted = new Set(entries.filter(({ mailed }) => mailed?.at === 0));
     const silent: TableEntry[] = [];
     const letters = entries.map((entry): Letter => {
+      if (!entry.hasWorkflow) entry.heard = Math.max(entry.heard + 1, Date.now());
       const { table, merged, deliveries, heard, unheard, hasWorkflow } = entry;
       Object.assign(entry, {
         hasWorkflow: true,
