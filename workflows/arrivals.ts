@@ -48,8 +48,13 @@ export class Arrivals {
     const isOfSource = ({ shard }: Selected) => shard.source === sourceName;
     const knownDigest = state.refused.some(isOfSource) ? "" : source?.digest;
     const listing = activities(`Look for new tables in ${sourceName}`, this.control.taskQueueOf(sourceName));
-    const found = source && (await listing.discover(job, sourceName, knownDigest ?? ""));
+    // First, since a request that comes meanwhile may be for a table that this listing misses.
     state.unlisted = state.unlisted.filter((name) => name !== sourceName);
+    if (!source) return;
+    const found = await listing.discover(job, sourceName, knownDigest ?? "").catch((error: unknown) => {
+      if (!state.unlisted.includes(sourceName)) state.unlisted.push(sourceName);
+      throw error;
+    });
     if (!found || !state.sources.includes(source)) return;
     Object.assign(source, { digest: found.digest, retentionSeconds: found.retentionSeconds });
     const existing = new Set(found.tables.map(nameOf));
