@@ -36,9 +36,18 @@ export const streamRequests = (streams: SourceStreams, answers: Answers, confirm
 
 export type StreamRequests = ReturnType<typeof streamRequests>;
 
-/** Gives news to the request that waits for it, and else to the pipeline, in order. */
+/** The requests for one generation of a delivery. Any of them may be one that its workflow has given up. */
+interface Waiting {
+  generation: number;
+  waiters: ((outcome: Outcome) => void)[];
+  /** One has ended with no answer, so that its workflow expects news. */
+  isOverdue?: boolean;
+}
+
+/** Gives news to the requests that wait for it, and else to the pipeline, in order. */
 export class Answers {
-  private readonly waiting = new Map<string, (outcome: Outcome) => void>();
+  /** By `deliveryKey`. */
+  private readonly waiting = new Map<string, Waiting>();
   private readonly unsent: StreamNews[] = [];
   private readonly inTurn = pLimit(1);
 
@@ -48,28 +57,32 @@ export class Answers {
   ) {}
 
   async next(delivery: Delivery): Promise<Outcome | undefined> {
-    const key = `${delivery.generation} ${deliveryKey(delivery)}`;
+    const [key, { generation }] = [deliveryKey(delivery), delivery];
+    const earlier = this.waiting.get(key);
+    const waiting: Waiting = earlier?.generation === generation ? earlier : { generation, waiters: [] };
+    this.waiting.set(key, waiting);
     const answered = new AbortController();
-    const answer = new Promise<Outcome>((resolve) => this.waiting.set(key, resolve));
+    const answer = new Promise<Outcome>((resolve) => waiting.waiters.push(resolve));
+    const giveUp = () => void (waiting.isOverdue = true);
     const stop = () => answered.abort();
     this.signal.addEventListener("abort", stop);
     // If the stream ends first, the next one takes the request over from the pipeline's state.
     const outcome = await Promise.race([
       answer,
-      setTimeout(ANSWER_MILLISECONDS, undefined, answered).catch(() => undefined),
+      setTimeout(ANSWER_MILLISECONDS, undefined, answered).then(giveUp, giveUp),
     ]);
     this.signal.removeEventListener("abort", stop);
-    this.waiting.delete(key);
     stop();
     return outcome;
   }
 
   async tell(news: StreamNews): Promise<void> {
     const { event } = news;
-    if ("generation" in event) {
-      const key = `${event.generation} ${deliveryKey(news)}`;
-      const waiter = this.waiting.get(key);
-      if (this.waiting.delete(key)) return waiter!(event);
+    const waiting = this.waiting.get(deliveryKey(news));
+    if ("generation" in event && event.generation === waiting?.generation) {
+      this.waiting.delete(deliveryKey(news));
+      for (const waiter of waiting.waiters) waiter(event);
+      if (!waiting.isOverdue) return;
     }
     this.unsent.push(news);
     await this.inTurn(async () => {
