@@ -26,6 +26,8 @@ export interface Workflow {
 export class Goal {
   private readonly setAt = nowInMicroseconds();
   private readonly heads = new Map<string, { source: Source; head: LogPoint }>();
+  /** By warehouse: its watermark when it was first seen to hold all. Unlike `setAt`, no clock here can lower it. */
+  private readonly heldAt = new Map<string, number>();
   private askedAt = -Infinity;
 
   constructor(
@@ -105,10 +107,14 @@ export class Goal {
         if (!record || record.phase === "backfill" || record.phase === "catch-up") return true;
         // Rows that a module's earlier code made are about to be copied again.
         if (isOwnFile && record.phase === "streaming" && (record.code ?? "") !== shaper.code(shard)) return true;
-        if (shown !== undefined && Math.min(record.watermark, shown) < this.setAt) return true;
+        if (shown !== undefined && record.watermark < this.setAt) return true;
         return !source.contains(settled(source, record).position.through, head);
       });
       if (behind) return behind;
+      if (shown === undefined) continue;
+      const latest = [...records.values()].reduce((time, { watermark }) => Math.max(time, watermark), 0);
+      if (!this.heldAt.has(sinkName)) this.heldAt.set(sinkName, latest);
+      if (shown <= this.heldAt.get(sinkName)!) return inSink[0];
     }
   }
 }

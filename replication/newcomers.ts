@@ -68,6 +68,7 @@ export class Newcomers {
     const { pipeline, sourceName } = this.route;
     if (first?.action !== "CREATE_TABLE" || others.length > 0) return false;
     if (pipeline.select(shardOf(sourceName, first.table))?.merged) return false;
+    // Only a followed table's statement is parsed. A wrong match costs a look at the catalog, and nothing else.
     return createsForCertain(statement) && !/REFERENCES/i.test(statement);
   }
 
