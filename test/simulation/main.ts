@@ -1,38 +1,69 @@
 /**
- * `npm run simulate -- [--seed 1] [--schedules 1000000] [--trace] [--break fence|atomic]`. Each schedule has the next
- * seed. The workflows, the activities and all of `replication/` are the real ones; Temporal, the source, the sinks and
- * time are simulated.
+ * `npm run simulate -- [--seed 1] [--schedules 1000000] [--deep] [--trace] [--break NAME]`. Each schedule has the next
+ * seed. This bundles `run.ts`, with the simulated Temporal in the SDK's place, and runs it with no loader to slow it.
  */
-import { fileURLToPath } from "node:url";
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { readFile } from "node:fs/promises";
+import { resolve } from "node:path";
 import { parseArgs } from "node:util";
-import { loadConfig } from "../../workers/config/load.ts";
-import { Dice } from "../support/dice.ts";
-import { Schedule } from "./schedule.ts";
-import type { Promised } from "./sink.ts";
-import { newWorld, takeOverTime } from "./world.ts";
+import { build, type Plugin } from "esbuild";
 
-const text = { type: "string" } as const;
-const { values } = parseArgs({ options: { seed: text, schedules: text, break: text, trace: { type: "boolean" } } });
-const [firstSeed, schedules] = [Number(values.seed ?? 1), Number(values.schedules ?? 1_000_000)];
-const mostFaults = values.break ? 1 : 10;
-const pipelines = [...(await loadConfig(fileURLToPath(new URL("tunnel.yaml", import.meta.url)))).pipelines.values()];
-// A table of more rows than this counts as large.
-for (const { settings } of pipelines) Object.assign(settings.backfill, { chunkRows: 4, concurrency: 1 });
+/** To show that the simulation notices, each makes one edit to the code that it runs. */
+const BREAKS: Record<string, [file: string, text: string, broken: string]> = {
+  fence: ["test/simulation/sink.ts", "this.writers.get(owner) !== writer", "false"],
+  takeover: ["replication/claim.ts", "borrowWriter(route.sink, earlierOwner,", 'borrowWriter(route.sink, "other",'],
+  generation: ["replication/claim.ts", "rival.generation > generation", "false"],
+  checkpoint: ["schemas/shard-records.ts", "checkpoint.run !== record.run", "false"],
+  news: ["schemas/lifecycle.ts", "event.generation !== delivery.generation", "false"],
+  "stream-retry": ["workflows/stream.ts", "if (!isHeard) return;", "await new Promise(() => {});"],
+  "table-retry": ["schemas/lifecycle.ts", 'from("halted") ? delivery : restart({})', "delivery"],
+  "mail-retry": ["workflows/tables.ts", "if (mailed) mailed.at = 0;", "if (mailed) mailed.at = Infinity;"],
+};
 
-takeOverTime();
-let [count, faults, seconds] = [0, 0, 0];
-const summary = () => `${count} schedules over ${(seconds / 3600).toFixed(1)} simulated hours had ${faults} faults.`;
-while (count < schedules && faults < mostFaults) {
-  const seed = firstSeed + count++;
-  const world = newWorld(new Dice(seed), values.trace ?? false);
-  await world
-    .run(() => new Schedule(world.dice.pick(pipelines), values.break as Promised).run())
-    .catch((error: Error) => {
-      faults++;
-      console.log(`Seed ${seed}, at ${world.seconds} s: ${values.trace ? error.stack : error.message}`);
+const [text, flag] = [{ type: "string" }, { type: "boolean" }] as const;
+const { values } = parseArgs({ options: { seed: text, schedules: text, break: text, deep: flag, trace: flag } });
+assert(!values.break || values.break in BREAKS, `--break takes one of ${Object.keys(BREAKS).join(", ")}.`);
+const options = {
+  firstSeed: Number(values.seed ?? 1),
+  schedules: Number(values.schedules ?? (values.deep ? 1000 : 1_000_000)),
+  mostViolations: values.break ? 1 : 20,
+  isDeep: values.deep === true,
+  isTraced: values.trace === true,
+};
+assert([options.firstSeed, options.schedules].every(Number.isInteger), "--seed and --schedules take whole numbers.");
+export type Options = typeof options;
+
+const breaking: Plugin = {
+  name: "break",
+  setup({ onLoad }) {
+    const [file, text, broken] = BREAKS[values.break!];
+    onLoad({ filter: /\.ts$/ }, async ({ path }) => {
+      if (path !== resolve(file)) return;
+      const code = await readFile(path, "utf8");
+      assert(code.includes(text), `${file} no longer has "${text}".`);
+      return { contents: code.replace(text, broken), loader: "ts" };
     });
-  seconds += world.seconds;
-  if (count % 1000 === 0 && count < schedules) console.log(summary());
-}
-console.log(summary());
-process.exitCode = faults > 0 ? 1 : 0;
+  },
+};
+
+const { outputFiles } = await build({
+  stdin: {
+    contents: `import { run } from "./run.ts"; await run(${JSON.stringify(options)});`,
+    resolveDir: "test/simulation",
+  },
+  alias: { "@temporalio/workflow": "./test/simulation/workflow-api.ts" },
+  plugins: values.break ? [breaking] : [],
+  // The registry loads a connector only when a connection uses it, and none does.
+  external: ["../connectors/*", "./config/plugin.ts"],
+  bundle: true,
+  packages: "external",
+  platform: "node",
+  format: "esm",
+  write: false,
+});
+const { status } = spawnSync(process.execPath, ["--input-type=module"], {
+  input: outputFiles[0].contents,
+  stdio: ["pipe", "inherit", "inherit"],
+});
+process.exitCode = status ?? 1;

@@ -1,132 +1,193 @@
 /** One pipeline's life in a storm of crashes, freezes and signals, after which it must come right by itself. */
 import assert from "node:assert/strict";
-import { isDeepStrictEqual } from "node:util";
 import { Context } from "@temporalio/activity";
-import { createActivities } from "../../activities/index.ts";
-import { LiveLimits } from "../../activities/limits.ts";
 import type { Pipeline } from "../../schemas/pipeline.ts";
 import { PIPELINE_QUERIES, PIPELINE_SIGNALS, streamWorkflowId, tableWorkflowId } from "../../schemas/signals.ts";
 import type { PipelineState } from "../../schemas/state.ts";
 import { pipeline } from "../../workflows/pipeline.ts";
 import { stream } from "../../workflows/stream.ts";
 import { table } from "../../workflows/table.ts";
-import { MemorySink, type Promised } from "./sink.ts";
-import { MemorySource } from "./source.ts";
-import { Temporal } from "./temporal.ts";
-import { copied, here, type Process, world } from "./world.ts";
+import { deepActivities } from "./deep.ts";
+import { MemorySink } from "./sink.ts";
+import { MemorySource, type Rows } from "./source.ts";
+import { type Execution, Temporal } from "./temporal.ts";
+import { thinActivities } from "./thin.ts";
+import { copied, here, NOWHERE, Process, world } from "./world.ts";
 
 /** A pipeline looks for a `stream` workflow that someone has ended only every ten minutes. */
 const RECOVERY_SECONDS = 700;
 const TABLES = ["small1", "large1", "small2", "large2"];
+/** Activities time out after 8 seconds of silence, and streams after 15. */
+const FREEZES = [500, 5000, 9000, 17_000, 25_000];
 
-Context.current = () => here().activity as Context;
+const FAULTS = ["crash", "freeze"] as const;
+const SIGNALS = ["pause", "resume", "resync", "start", "stop"] as const;
+const HAPPENINGS = [
+  ...FAULTS,
+  ...SIGNALS,
+  "freeze before a commit",
+  "continue as new",
+  "cancel or terminate",
+  "ddl",
+] as const;
+type Happening = (typeof HAPPENINGS)[number];
+
+Context.current = () => here().activity;
 
 export class Schedule {
   private readonly temporal = new Temporal({ pipeline, table, stream });
   private readonly source = new MemorySource();
   private readonly sinks: MemorySink[];
   private readonly workers: Process[] = [];
-  /** By sink and table: when a resync was last asked for. */
-  private readonly resyncs = new Map<MemorySink, Map<string, number>>();
+  /** By sink and table: when a resync was last asked for, and of which table's workflow if not of the pipeline. */
+  private readonly resyncs = new Map<MemorySink, Map<string, { at: number; of?: Execution }>>();
 
   constructor(
     private readonly pipeline: Pipeline,
-    broken?: Promised,
+    private readonly tally: { faults: number; signals: number },
   ) {
-    this.sinks = pipeline.settings.to.map((name) => new MemorySink(name, broken));
+    this.sinks = pipeline.settings.to.map((name) => new MemorySink(name));
     for (const sink of this.sinks) this.resyncs.set(sink, new Map());
   }
 
   async run(): Promise<void> {
-    const { dice } = world;
-    for (const table of TABLES.slice(0, 1 + dice.below(3))) this.source.run({ table, action: "CREATE_TABLE" });
-    for (let count = dice.below(15); count > 0; count--) this.source.write();
+    const { dice, isDeep } = world;
+    const first = dice.below(2);
+    for (const table of TABLES.slice(first, first + (isDeep ? 1 + dice.below(3) : dice.oneIn(4) ? 2 : 1)))
+      this.source.run({ table, action: "CREATE_TABLE" });
+    for (let count = 1 + dice.below(isDeep ? 15 : 8); count > 0; count--) this.source.write();
     dice.several(2, () => this.startWorker());
     this.start();
-    const writing = setInterval(() => this.source.write(), dice.pick([400, 1000, 2500]));
-    for (let count = 1 + dice.below(8); count > 0; count--) {
-      await world.sleep(dice.below(dice.pick([100, 1000, 4000, 12_000])));
-      const [name, happen] = dice.pick(Object.entries(this.happenings));
-      world.note(`*** ${name}`);
-      happen();
+    const writing = isDeep ? setInterval(() => this.source.write(), dice.pick([400, 1000, 2500])) : undefined;
+    const storm: Happening[] = Array.from({ length: dice.below(isDeep || dice.oneIn(8) ? 7 : 2) }, () =>
+      dice.pick(HAPPENINGS),
+    );
+    for (const kind of [FAULTS, SIGNALS]) storm.splice(dice.below(storm.length + 1), 0, dice.pick<Happening>(kind));
+    for (const happening of storm) {
+      if (isDeep) await world.sleep(dice.below(dice.pick([100, 1000, 4000, 12_000])));
+      await this.inMidWork(happening);
     }
     await world.sleep(dice.below(3000));
-    world.isStormy = false;
+    [world.isStormy, world.onWork] = [false, undefined];
     clearInterval(writing);
     await this.comeRight();
   }
 
-  private readonly happenings: Record<string, () => unknown> = {
-    crash: () => {
-      this.someWorker().hasCrashed = true;
-      world.after(world.dice.below(5000), () => this.startWorker());
-    },
-    freeze: () => {
-      this.someWorker().frozenUntil = world.now + world.dice.pick([500, 5000, 9000, 17_000, 25_000]);
-      if (this.workers.length < 3) this.startWorker();
-    },
-    "freeze before a commit": () => {
-      this.someWorker().freezesAtCommit = world.dice.pick([5000, 17_000, 25_000]);
-      if (this.workers.length < 3) this.startWorker();
-    },
-    pause: () => this.command("pause"),
-    resume: () => this.command("resume"),
-    resync: () => this.command("resync"),
-    start: () => this.start(),
-    stop: () => this.signal(this.pipeline.name, PIPELINE_SIGNALS.stop),
-    "continue as new": () => {
-      for (const { info } of this.temporal.executions) info.continueAsNewSuggested ||= world.dice.oneIn(2);
-    },
-    "cancel or terminate": () => {
-      const { name } = this.pipeline;
-      const execution = this.open(
-        world.dice.pick([name, streamWorkflowId(name, "shop"), tableWorkflowId(name, `shop.${this.someTable()}`)]),
-      );
-      if (world.dice.oneIn(2)) return execution?.activate(() => execution.root.cancel());
-      execution?.end("TERMINATED");
-      // What a workflow has not yet saved goes with it.
-      for (const asked of this.resyncs.values()) asked.clear();
-    },
-    ddl: () => {
-      const table = world.dice.pick(TABLES);
-      const action = this.source.tables.has(table)
-        ? world.dice.pick(["TRUNCATE_TABLE", "DROP_TABLE"] as const)
-        : "CREATE_TABLE";
-      if (action !== "DROP_TABLE" || this.source.tables.size > 1) this.source.run({ table, action });
-    },
-  };
+  /** Has it happen as a worker makes a call, and to that worker if it is a fault. Meanwhile the source is written to. */
+  private async inMidWork(happening: Happening): Promise<void> {
+    const { dice } = world;
+    const deadline = world.seconds + RECOVERY_SECONDS;
+    let [calls, isBusy, hasHappened] = [dice.below(dice.pick([4, 16, 48])), true, false];
+    for (let wait = 300; !hasHappened; wait = isBusy ? 300 : Math.min(wait * 2, 5000)) {
+      if (world.seconds > deadline) assert.fail(`No work is being done. ${this.wrong()}`);
+      if (!isBusy) this.revive();
+      if (!isBusy) this.source.write();
+      isBusy = false;
+      await new Promise<void>((resolve) => {
+        world.after(wait, resolve);
+        world.onWork = (worker) => {
+          isBusy = true;
+          if (dice.oneIn(world.isDeep ? 30 : 12)) this.source.write();
+          // A signal must have a workflow to reach.
+          if (hasHappened || calls-- > 0 || (!this.open(this.pipeline.name) && happening !== "start")) return;
+          hasHappened = true;
+          world.note(`*** ${happening}`, worker.name);
+          this.happen(happening, worker);
+          resolve();
+        };
+      });
+    }
+  }
+
+  private happen(happening: Happening, worker: Process): void {
+    const { dice } = world;
+    const { name } = this.pipeline;
+    if (FAULTS.some((each) => each === happening)) this.tally.faults++;
+    if (SIGNALS.some((each) => each === happening)) this.tally.signals++;
+    if (happening.startsWith("freeze") && this.workers.filter(({ isSilent }) => !isSilent).length < 2 && !dice.oneIn(4))
+      this.startWorker();
+    switch (happening) {
+      case "crash":
+        worker.freeze(Infinity);
+        return void world.after(dice.below(5000), () => this.startWorker(), NOWHERE);
+      case "freeze":
+        return worker.freeze(dice.pick(FREEZES));
+      case "freeze before a commit":
+        return void (worker.freezesAtCommit = dice.pick(FREEZES.slice(1)));
+      case "pause":
+      case "resume":
+      case "resync":
+        return this.command(happening);
+      case "start":
+        return this.start();
+      case "stop":
+        return this.signal(name, PIPELINE_SIGNALS.stop);
+      case "continue as new":
+        for (const { info } of this.temporal.executions) info.continueAsNewSuggested ||= dice.oneIn(2);
+        return;
+      case "cancel or terminate": {
+        const ids = [name, streamWorkflowId(name, "shop"), tableWorkflowId(name, `shop.${this.someTable()}`)];
+        const execution = this.open(dice.pick(ids));
+        if (dice.oneIn(2)) return execution?.activate(() => execution.root.cancel());
+        execution?.end("TERMINATED");
+        // What a workflow has not yet saved goes with it.
+        return this.forgetResyncs();
+      }
+      case "ddl": {
+        const table = dice.pick(TABLES);
+        if (!this.source.tables.has(table)) return this.source.run({ table, action: "CREATE_TABLE" });
+        const drops = world.isDeep && this.source.tables.size > 1 && dice.oneIn(2);
+        return this.source.run({ table, action: drops ? "DROP_TABLE" : "TRUNCATE_TABLE" });
+      }
+    }
+  }
 
   /** The operator only starts what is stopped, and resumes what is paused. */
+  private revive(): void {
+    const { name } = this.pipeline;
+    const state = this.state();
+    if (!this.open(name)) return this.start();
+    const isPaused = state?.tables.some(({ deliveries }) => deliveries.some(({ requests }) => requests.paused));
+    if (isPaused || state?.pausedSinks.length) this.signal(name, "resume");
+  }
+
   private async comeRight(): Promise<void> {
     const deadline = world.seconds + RECOVERY_SECONDS;
     // A worker that is still frozen gets its chance to do harm, and then new changes must still arrive.
     const thaw = Math.max(...this.workers.map(({ frozenUntil, hasCrashed }) => (hasCrashed ? 0 : frozenUntil + 1000)));
-    for (let rounds = 0; rounds < 2; await world.sleep(1000)) {
-      const state = (await this.open(this.pipeline.name)?.query(PIPELINE_QUERIES.state, [])) as
-        PipelineState | undefined;
-      const deliveries = state?.tables.flatMap((each) => each.deliveries) ?? [];
-      if (!state) this.start();
-      else if (state.pausedSinks.length > 0 || deliveries.some(({ requests }) => requests.paused))
-        this.signal(state.name, "resume");
-      const wrong = state && !state.stopping ? this.wrongIn(state) : "The pipeline is not running.";
-      assert(world.seconds < deadline, `${wrong} ${state?.problems.map(({ message }) => message)}`);
+    for (let rounds = 0, wait = 200; ; await world.sleep((wait = Math.min(wait * 1.5, 4000)))) {
+      this.revive();
+      const wrong = this.wrong();
+      if (world.seconds > deadline) assert.fail(`${wrong} ${JSON.stringify(this.state()?.tables)}`);
       if (world.now < thaw) this.source.write();
-      else if (!wrong && ++rounds === 1) for (let count = 0; count < 3; count++) this.source.write();
+      if (wrong || world.now < thaw) continue;
+      if (++rounds === 2) return;
+      for (let count = 0; count < 3; count++) this.source.write();
+      wait = 200;
     }
   }
 
-  private wrongIn({ tables }: PipelineState): string | undefined {
+  /** Between two of its tasks, where a query would find it. */
+  private state(): PipelineState | undefined {
+    return this.open(this.pipeline.name)?.handlers.get(PIPELINE_QUERIES.state)?.();
+  }
+
+  private wrong(): string | undefined {
+    const state = this.state();
+    if (!state || state.stopping) return "The pipeline is not running.";
+    const { tables } = state;
     for (const sink of this.sinks) {
       for (const table of new Set([...this.source.tables.keys(), ...sink.tables.keys()])) {
         const entry = tables.find((each) => each.table === `shop.${table}`);
         const delivery = entry?.deliveries.find((each) => each.sink === sink.name);
         const place = `${table} in ${sink.name}`;
         if (!this.source.tables.has(table)) return `${place} has not been dropped.`;
-        if (delivery?.stage.name !== "streaming") return `${place} is not streaming: ${JSON.stringify(delivery)}.`;
+        if (delivery?.stage.name !== "streaming") return `${place} is not streaming.`;
         if (entry!.unheard.length > 0 || !entry!.hasWorkflow) return `${table} has no workflow that answers.`;
-        if (!isDeepStrictEqual(sink.tables.get(table), this.source.tables.get(table)))
-          return `${place} differs from the source.`;
-        if (sink.begunAt.get(table)! < this.resyncs.get(sink)!.get(table)!) return `${place} has not had its resync.`;
+        if (!isSame(sink.tables.get(table), this.source.tables.get(table)!)) return `${place} differs from the source.`;
+        const resync = this.resyncs.get(sink)!.get(table);
+        if (resync && resync.of?.status !== "TERMINATED" && sink.begunAt.get(table)! < resync.at)
+          return `${place} has not had its resync.`;
       }
     }
   }
@@ -137,22 +198,33 @@ export class Schedule {
       dice.oneIn(3) ? undefined : this.someTable(),
       dice.oneIn(2) ? undefined : dice.pick(this.sinks),
     ];
-    const id = table && dice.oneIn(2) ? tableWorkflowId(this.pipeline.name, `shop.${table}`) : this.pipeline.name;
-    if (!this.signal(id, name, { table: table && `shop.${table}`, sink: sink?.name }) || name !== "resync") return;
+    // A table that outlives its pipeline has nobody to tell.
+    const isDirect = dice.oneIn(2) && !this.state()?.stopping;
+    const of = isDirect ? this.open(tableWorkflowId(this.pipeline.name, `shop.${table}`)) : undefined;
+    this.signal(of?.workflowId ?? this.pipeline.name, name, { table: table && `shop.${table}`, sink: sink?.name });
+    if (name !== "resync") return;
     for (const each of sink ? [sink] : this.sinks) {
-      for (const held of each.tables.keys()) if ((table ?? held) === held) this.resyncs.get(each)!.set(held, world.now);
+      for (const held of each.tables.keys())
+        if ((table ?? held) === held) this.resyncs.get(each)!.set(held, { at: world.now, of });
     }
+  }
+
+  private forgetResyncs(): void {
+    for (const asked of this.resyncs.values()) asked.clear();
   }
 
   private start(): void {
     const { name, hash } = this.pipeline;
-    if (!this.open(name)) this.temporal.start("pipeline", name, [name]);
+    if (!this.open(name)) {
+      // A pipeline that stops before its first plan has had no sink to save a request in.
+      if (!this.temporal.latest(name)?.handlers.get(PIPELINE_QUERIES.state)?.().outline) this.forgetResyncs();
+      this.temporal.start("pipeline", name, [name]);
+    }
     this.signal(name, PIPELINE_SIGNALS.reload, hash);
   }
 
-  private signal(id: string, name: string, ...given: unknown[]): boolean {
+  private signal(id: string, name: string, ...given: unknown[]): void {
     this.open(id)?.signal(name, given.map(copied));
-    return this.open(id) !== undefined;
   }
 
   private open(id: string) {
@@ -161,49 +233,27 @@ export class Schedule {
   }
 
   private someTable = () => world.dice.pick([...this.source.tables.keys()]);
-  private someWorker = () => world.dice.pick(this.workers.filter(({ hasCrashed }) => !hasCrashed)) ?? this.workers[0];
 
   private startWorker(): void {
     const { pipeline, temporal } = this;
-    const process: Process = { name: `worker${this.workers.length}`, frozenUntil: 0 };
+    const process = new Process(`worker${this.workers.length}`);
     this.workers.push(process);
-    const names = { label: pipeline.name, pipeline: pipeline.name, sources: { shop: "shop" }, sinks: {} };
+    const serve = (taskQueue: string, activities: any) => temporal.serve({ taskQueue, process, activities });
     // Each process has connectors of its own.
-    const [source, sinks] = [Object.create(this.source), this.sinks.map((sink) => Object.create(sink))];
-    const note = (details: object, message: string) => world.note(message, details);
-    const lease: any = {
-      ...{
-        pipeline,
-        names,
-        otherPipelines: [],
-        connections: { shop: {} },
-        log: { info: note, warn: note, error: note, debug: note },
-      },
-      source: async () => source,
-      sink: async (name: string) => sinks.find((sink) => sink.name === name),
-      under: () => lease,
-      conceal: (text: string) => text,
-      isOutdated: async () => false,
-      release() {},
-    };
-    const serve = async (taskQueue: string, activities: any) => {
-      const poller = { taskQueue, process, activities };
-      temporal.pollers.add(poller);
-      return async () => void temporal.pollers.delete(poller);
-    };
-    const { client } = temporal;
-    const unwatched = () => () => {};
-    void serve("tunnel", {
-      ...createActivities({
-        client,
-        liveLimits: new LiveLimits(client),
-        lease: async () => lease,
-        serve,
-        watch: unwatched,
-        watchHealth: unwatched,
-      }),
-      findNames: async () => ({ names, isRecorded: false }),
-      scheduleNightly: async () => {},
-    });
+    const sinks = new Map(this.sinks.map((sink) => [sink.name, sink.connect()]));
+    const worker = { pipeline, client: temporal.client, source: this.source, sinks, serve };
+    serve("tunnel", world.isDeep ? deepActivities(worker) : thinActivities(worker));
   }
 }
+
+export interface Worker {
+  pipeline: Pipeline;
+  client: Temporal["client"];
+  source: MemorySource;
+  sinks: Map<string, ReturnType<MemorySink["connect"]>>;
+  /** Until the returned function is called. */
+  serve(taskQueue: string, activities: object): () => void;
+}
+
+const isSame = (held: Rows | undefined, rows: Rows): boolean =>
+  held?.size === rows.size && [...rows].every(([id, written]) => held.get(id) === written);

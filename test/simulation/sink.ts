@@ -1,90 +1,110 @@
 /** A sink in memory that keeps its contract and no more, and finds fault with any change that is doubled or skips one. */
 import assert from "node:assert/strict";
 import { type ChangeBatch, NO_IMAGE, READ } from "../../schemas/change.ts";
-import { Failure } from "../../schemas/failure.ts";
+import { superseded } from "../../schemas/failure.ts";
+import { recordKeys } from "../../schemas/ledger.ts";
 import type { Sink, SinkWriter, Step, Target } from "../../schemas/sink.ts";
-import type { Rows } from "./source.ts";
+import type { Change, Rows } from "./source.ts";
 import { here, world } from "./world.ts";
 
-/** The two promises that exactly-once rests on. Each can be broken, to show that the simulation notices. */
-export type Promised = "fence" | "atomic";
+export interface MemoryWriter extends SinkWriter {
+  /** `write`, for one change and with no batch. */
+  put(change: Change, phase: Target["phase"]): void;
+}
 
-export class MemorySink implements Partial<Sink> {
-  readonly commitIntervalMilliseconds = world.dice.pick([0, 0, 300, 3000]);
-  readonly splitsTransactions = false;
+export class MemorySink {
   readonly tables = new Map<string, Rows>();
   /** When each table's present rows began to be copied, or it was created. */
   readonly begunAt = new Map<string, number>();
+  private readonly commitIntervalMilliseconds = world.dice.pick([0, 0, 300, 3000]);
   private readonly copies = new Map<string, { rows: Rows; begunAt: number }>();
   private readonly records = new Map<string, string>();
   private readonly writers = new Map<string, object>();
+  /** Of each checkpoint. */
+  private readonly generations = new Map<string, number>();
 
-  constructor(
-    readonly name: string,
-    private readonly broken?: Promised,
-  ) {}
+  constructor(readonly name: string) {}
 
-  check = async () => [];
-  readRecords = (prefix: string) =>
-    world.call(() => new Map([...this.records].filter(([key]) => key.startsWith(prefix))));
+  connect() {
+    return {
+      commitIntervalMilliseconds: this.commitIntervalMilliseconds,
+      splitsTransactions: false,
+      check: async () => [],
+      readRecords: (prefix: string) => world.work(() => this.read(prefix)),
+      openWriter: (owner: string) => this.openWriter(owner),
+    } satisfies Partial<Sink>;
+  }
 
-  async openWriter(owner: string): Promise<SinkWriter> {
+  private read(prefix: string): Map<string, string> {
+    const found = new Map<string, string>();
+    this.records.forEach((text, key) => key.startsWith(prefix) && found.set(key, text));
+    return found;
+  }
+
+  private openWriter(owner: string): Promise<MemoryWriter> {
     const pending: (() => void)[] = [];
     let isClosed = false;
-    const writer: SinkWriter = {
+    const writer: MemoryWriter = {
+      put: (change, phase) => void pending.push(() => this.put(change, phase)),
       write: async (batch) => void pending.push(() => this.write(batch)),
       apply: async (step) => void pending.push(() => this.apply(step)),
       close: async () => void (isClosed = true),
-      commit: async (changes) => {
-        if (isClosed) throw new Error("The writer is closed.");
-        await freezeIfDue();
+      commit: (changes) => {
+        if (isClosed) return Promise.reject(new Error("The writer is closed."));
+        freezeIfDue();
         const [work, records] = [pending.splice(0), [...changes]];
-        if (this.broken === "atomic") await world.call(() => this.commit(owner, writer, work.splice(0), []));
-        await world.call(() => this.commit(owner, writer, work, records));
+        return world.work(() => this.commit(owner, writer, work, records));
       },
     };
-    return world.call(() => (world.note(`${this.name} opens ${owner}`), this.writers.set(owner, writer), writer));
+    return world.work(() => (world.note(`${this.name} opens ${owner}`), this.writers.set(owner, writer), writer));
   }
 
   private commit(owner: string, writer: object, work: (() => void)[], records: [string, string | null][]): void {
-    if (this.writers.get(owner) !== writer && this.broken !== "fence") {
-      throw new Failure({ kind: "superseded", message: "Another writer has been opened.", remedy: "None is needed." });
+    if (this.writers.get(owner) !== writer) throw superseded(owner);
+    if (world.isTraced) {
+      const shown = records.map(([key, text]) => [key, !key.startsWith("def") && JSON.parse(text!)]);
+      world.note(`${this.name} commits for ${owner}`, shown);
     }
-    world.note(
-      `${this.name} commits for ${owner}`,
-      records.map(([key, text]) => [key, !key.startsWith("def") && JSON.parse(text!)]),
-    );
     try {
       for (const each of work) each();
+      for (const [key, text] of records) this.store(key, text);
     } catch (error) {
-      world.fault ??= error;
+      world.violation ??= error;
     }
-    for (const [key, text] of records) {
-      if (text === null) this.records.delete(key);
-      else this.records.set(key, text);
-    }
+  }
+
+  private store(key: string, text: string | null): void {
+    if (text === null) return void this.records.delete(key);
+    this.records.set(key, text);
+    if (!key.startsWith(recordKeys.checkpoints())) return;
+    const generation = Number(/"generation":(\d+)/.exec(text)![1]);
+    if (generation < this.generations.get(key)!) assert.fail(`An older stream has written ${key} in ${this.name}.`);
+    this.generations.set(key, generation);
   }
 
   private write(batch: ChangeBatch<Target>): void {
     for (let change = 0; change < batch.count; change++) {
       const { shard, phase } = batch.tables[batch.tableIndexes[change]];
-      const rows = phase === "streaming" ? this.tables.get(shard.table) : this.copies.get(shard.table)?.rows;
       const images = [batch.before[change], batch.after[change]];
       const [before, after] = images.map((cell) =>
         cell === NO_IMAGE ? undefined : Number(batch.cells.text(cell + 1)),
       );
       const id = Number(batch.cells.text(Math.max(...images)));
-      const place = `row ${id} of ${shard.table} in ${this.name}, in ${phase}`;
-      assert(rows, `There is no table for ${place}.`);
-      const held = batch.actions[change] === READ ? undefined : before;
-      // Only a catch-up may bring what the copy has seen.
-      assert(
-        phase === "catch-up" || rows.get(id) === held,
-        `${before} > ${after} does not follow ${rows.get(id)} in ${place}.`,
-      );
-      if (after === undefined) rows.delete(id);
-      else rows.set(id, after);
+      this.put({ table: shard.table, id, before: batch.actions[change] === READ ? undefined : before, after }, phase);
     }
+  }
+
+  private put({ table, id, before, after }: Change, phase: Target["phase"]): void {
+    const rows = phase === "streaming" ? this.tables.get(table) : this.copies.get(table)?.rows;
+    // Only a catch-up may bring what the copy has seen.
+    if (!rows || (phase !== "catch-up" && rows.get(id) !== before)) {
+      const held = rows ? rows.get(id) : "a missing table";
+      assert.fail(
+        `${before} > ${after} does not follow ${held} in row ${id} of ${table} in ${this.name}, in ${phase}.`,
+      );
+    }
+    if (after === undefined) rows.delete(id);
+    else rows.set(id, after);
   }
 
   private apply(step: Step): void {
@@ -112,9 +132,9 @@ export class MemorySink implements Partial<Sink> {
   }
 }
 
-async function freezeIfDue(): Promise<void> {
+function freezeIfDue(): void {
   const { process } = here();
   if (!process?.freezesAtCommit || !world.isStormy) return;
-  Object.assign(process, { frozenUntil: world.now + process.freezesAtCommit, freezesAtCommit: undefined });
-  await world.sleep(0);
+  process.freeze(process.freezesAtCommit);
+  process.freezesAtCommit = 0;
 }

@@ -7,7 +7,7 @@ import type { TableDefinition, TableName } from "../../schemas/table.ts";
 import { world } from "./world.ts";
 
 export type Rows = Map<number, number>;
-type Change = { table: string; id: number; before?: number; after?: number };
+export type Change = { table: string; id: number; before?: number; after?: number };
 type Statement = { table: string; action: "CREATE_TABLE" | "TRUNCATE_TABLE" | "DROP_TABLE" };
 
 const definitionOf = (table: string): TableDefinition => ({
@@ -32,8 +32,9 @@ function add(
 
 export class MemorySource implements Partial<Source> {
   readonly tables = new Map<string, Rows>();
-  private readonly log: { time: number; changes: Change[]; statement?: Statement }[] = [{ time: 0, changes: [] }];
-  private readonly waiting = new Set<() => void>();
+  readonly log: { time: number; changes: Change[]; statement?: Statement }[] = [{ time: 0, changes: [] }];
+  /** Each is called after every commit. */
+  readonly waiting = new Set<() => void>();
 
   /** One transaction of a few changes. */
   write(): void {
@@ -62,12 +63,12 @@ export class MemorySource implements Partial<Source> {
   latest = (first: string, second: string) => (this.contains(first, second) ? first : second);
   check = async () => [];
   retentionSeconds = async () => undefined;
-  head = () => world.call(() => String(this.log.length - 1));
-  listTables = () => world.call(() => [...this.tables.keys()].map((table) => ({ schema: "shop", table })));
-  estimateRows = ({ table }: TableName) => world.call(() => this.tables.get(table)?.size ?? 0);
+  head = () => world.work(() => String(this.log.length - 1));
+  listTables = () => world.work(() => [...this.tables.keys()].map((table) => ({ schema: "shop", table })));
+  estimateRows = ({ table }: TableName) => world.work(() => this.tables.get(table)?.size ?? 0);
 
   describe = (tables: TableName[]) =>
-    world.call(() => ({
+    world.work(() => ({
       start: { position: positionAt(String(this.log.length - 1)), transaction: this.transaction(this.log.length - 1) },
       definitions: tables.flatMap(({ table }) => (this.tables.has(table) ? definitionOf(table) : [])),
     }));
@@ -79,7 +80,7 @@ export class MemorySource implements Partial<Source> {
     });
 
   async *readRange(table: TableDefinition, range: KeyRange, start: Start) {
-    for (const [id, after] of await world.call(() => this.rowsIn(table, range))) {
+    for (const [id, after] of await world.work(() => this.rowsIn(table, range))) {
       const batch = new ChangeBatch<TableDefinition>();
       batch.enter(start.transaction);
       add(batch, READ, table, 0, { id, after });
@@ -152,7 +153,7 @@ export class MemorySource implements Partial<Source> {
   }
 
   private append(entry: { changes: Change[]; statement?: Statement }): void {
-    world.note(`the source commits ${this.log.length}`, entry);
+    if (world.isTraced) world.note(`the source commits ${this.log.length}`, entry);
     this.log.push({ time: world.now * 1000, ...entry });
     for (const wake of this.waiting) wake();
   }
@@ -161,7 +162,7 @@ export class MemorySource implements Partial<Source> {
     return { source: "shop", eventId: String(number), seqno: String(number), time: this.log[number].time };
   }
 
-  private rowsIn({ table }: TableName, { after, through }: KeyRange) {
+  rowsIn({ table }: TableName, { after, through }: KeyRange) {
     return [...(this.tables.get(table) ?? [])]
       .filter(([id]) => id > Number(after?.[0] ?? -1) && id <= Number(through?.[0] ?? Infinity))
       .sort(([one], [other]) => one - other);

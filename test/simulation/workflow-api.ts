@@ -1,25 +1,26 @@
-/** What the workflows use of `@temporalio/workflow`, on the simulated Temporal. `tsconfig.json` puts it in its place. */
+/** What the workflows use of `@temporalio/workflow`, on the simulated Temporal. `main.ts` puts it in its place. */
 import { ActivityFailure, CancelledFailure } from "@temporalio/common";
+import { Activity, millisecondsOf } from "./activity.ts";
 import type { Execution } from "./temporal.ts";
-import { copied, here, within, world } from "./world.ts";
+import { copied, here, NOWHERE, SETTLED, within, world } from "./world.ts";
 
 export { ActivityCancellationType, ActivityFailure, ApplicationFailure, TimeoutFailure } from "@temporalio/common";
 
 const running = (): Execution => here().workflow;
 
+const CANCELLED = new CancelledFailure("Cancelled");
+
 export class CancellationScope {
-  readonly cancelRequested: Promise<never>;
   private isCancelled = false;
-  private reject!: (reason: unknown) => void;
+  /** Undefined once they have been told. */
+  private listeners: ((reason: unknown) => void)[] | undefined = [];
   private readonly cancellable: boolean;
 
   constructor({ cancellable = true, parent = here().scope as CancellationScope | undefined } = {}) {
     this.cancellable = cancellable;
-    this.cancelRequested = new Promise((_, reject) => (this.reject = reject));
-    this.cancelRequested.catch(() => {});
     if (!parent?.cancellable) return;
     this.isCancelled = parent.isCancelled;
-    parent.cancelRequested.catch(() => this.cancel());
+    parent.listen(() => this.cancel());
   }
 
   static current = (): CancellationScope => here().scope;
@@ -30,18 +31,28 @@ export class CancellationScope {
     return this.isCancelled && this.cancellable;
   }
 
+  get cancelRequested(): Promise<never> {
+    return new Promise((_, reject) => this.listen(reject));
+  }
+
   run<Result>(work: () => Promise<Result>): Promise<Result> {
-    return within({ ...here(), scope: this }, work);
+    return within({ workflow: running(), scope: this }, work);
   }
 
   cancel(): void {
-    this.isCancelled = true;
-    this.reject(new CancelledFailure("Cancelled"));
+    const { listeners = [] } = this;
+    [this.isCancelled, this.listeners] = [true, undefined];
+    for (const listener of listeners) this.listen(listener);
   }
 
   /** Unless the scope is shielded from that. */
   onCancel(act: (reason: unknown) => void): void {
-    if (this.cancellable) this.cancelRequested.catch(act);
+    if (this.cancellable) this.listen(act);
+  }
+
+  private listen(act: (reason: unknown) => void): void {
+    if (this.listeners) this.listeners.push(act);
+    else void SETTLED.then(() => act(CANCELLED));
   }
 }
 
@@ -56,43 +67,38 @@ function cancellable<Result>(begin: (resolve: (result: Result) => void, reject: 
 
 export function sleep(duration: number | string): Promise<void> {
   const execution = running();
-  return cancellable((resolve) => world.after(millisecondsOf(duration)!, () => execution.activate(resolve), {}));
+  return cancellable((resolve) => world.after(millisecondsOf(duration)!, () => execution.activate(resolve), NOWHERE));
 }
 
-const UNITS = { ms: 1, s: 1000, days: 86_400_000 };
-export const millisecondsOf = (duration?: number | string) =>
-  typeof duration === "string" ? parseInt(duration) * UNITS[duration.replace(/[\d ]/g, "")] : duration;
-
 export const condition = (holds: () => boolean): Promise<void> =>
-  cancellable((resolve) => running().conditions.set(resolve, holds));
+  cancellable((resolve) => running().conditions.push({ holds, resolve }));
 
-export const proxyActivities = (options: object) =>
-  new Proxy(
-    {},
-    {
-      get:
-        (_, name: string) =>
-        (...given: unknown[]) => {
-          const [execution, scope] = [running(), CancellationScope.current()];
-          if (scope.consideredCancelled) return scope.cancelRequested;
-          const { result, cancel } = execution.temporal.schedule(execution, name, given.map(copied), options);
-          scope.onCancel(cancel);
-          return result;
-        },
+const ACTIVITIES: ProxyHandler<object> = {
+  get:
+    (options, name: string) =>
+    (...given: unknown[]) => {
+      const scope = CancellationScope.current();
+      if (scope.consideredCancelled) return scope.cancelRequested;
+      const activity = new Activity(running(), name, given.map(copied), options);
+      scope.onCancel(() => activity.cancel());
+      return activity.result;
     },
-  );
+};
+export const proxyActivities = (options: object) => new Proxy(options, ACTIVITIES);
 
 export const getExternalWorkflowHandle = (id: string) => ({
   signal(name: string, ...given: unknown[]) {
     const [execution, payload] = [running(), given.map(copied)];
-    const send = async () => execution.temporal.running(id).signal(name, payload);
     return cancellable<void>((resolve, reject) => {
-      const answer = () =>
-        send().then(
-          () => execution.activate(resolve),
-          (error) => execution.activate(() => reject(error)),
-        );
-      world.after(world.latency(), answer, {});
+      const send = () => {
+        try {
+          execution.temporal.running(id).signal(name, payload);
+          execution.activate(resolve);
+        } catch (error) {
+          execution.activate(() => reject(error));
+        }
+      };
+      world.after(world.latency(), send, NOWHERE);
     });
   },
 });

@@ -1,22 +1,36 @@
 /** Simulated time, and the processes that live in it. All that happens is an event here, so a seed fixes the order. */
-import { AsyncLocalStorage } from "node:async_hooks";
 import { syncBuiltinESMExports } from "node:module";
 import timers from "node:timers/promises";
+import { promiseHooks } from "node:v8";
 import type { Dice } from "../support/dice.ts";
 
 /** A worker's process. While it is frozen its events wait, and once it has crashed none comes. */
-export interface Process {
-  name: string;
-  frozenUntil: number;
-  hasCrashed?: boolean;
+export class Process {
+  frozenUntil = 0;
+  silentSince = 0;
   /** How long it is to freeze at the worst moment: after its last check, and before its next commit leaves. */
-  freezesAtCommit?: number;
+  freezesAtCommit = 0;
+
+  constructor(readonly name: string) {}
+
+  get isSilent(): boolean {
+    return this.frozenUntil > world.now;
+  }
+
+  get hasCrashed(): boolean {
+    return this.frozenUntil === Infinity;
+  }
+
+  freeze(milliseconds: number): void {
+    if (!this.isSilent) this.silentSince = world.now;
+    this.frozenUntil = Math.max(this.frozenUntil, world.now + milliseconds);
+  }
 }
 
 /** Whose code is running. */
 export interface Place {
   process?: Process;
-  activity?: unknown;
+  activity?: any;
   workflow?: any;
   scope?: any;
 }
@@ -28,21 +42,35 @@ interface Event {
 }
 
 const START = Date.UTC(2026, 0, 5);
-const places = new AsyncLocalStorage<Place>();
-export const here = (): Place => places.getStore() ?? {};
-export const within = <Result>(place: Place, work: () => Result): Result => places.run(place, work);
+const MOST_EVENTS = 2_000_000;
+export const NOWHERE: Place = {};
+let current = NOWHERE;
+export const here = (): Place => current;
+
+export function within<Result>(place: Place, work: () => Result): Result {
+  const outer = current;
+  current = place;
+  try {
+    return work();
+  } finally {
+    current = outer;
+  }
+}
 
 class World {
   now = START;
   /** Whether calls may fail and be slow. */
   isStormy = true;
-  fault: unknown;
+  violation: unknown;
+  /** Called as a process does a piece of its work. */
+  onWork: ((process: Process) => void) | undefined;
   /** The next one is last. */
   private readonly events: Event[] = [];
 
   constructor(
     readonly dice: Dice,
-    private readonly isTraced: boolean,
+    readonly isDeep: boolean,
+    readonly isTraced: boolean,
   ) {}
 
   get seconds(): number {
@@ -63,8 +91,8 @@ class World {
     this.events.push({ at: this.now, place: here(), run });
   }
 
-  sleep(milliseconds: number): Promise<void> {
-    return new Promise((resolve) => this.after(milliseconds, resolve));
+  sleep(milliseconds: number, place = here()): Promise<void> {
+    return new Promise((resolve) => this.after(milliseconds, resolve, place));
   }
 
   /** Mostly short. In a storm, now and then long enough for anything to overtake. */
@@ -73,59 +101,95 @@ class World {
     return 1 + dice.below(this.isStormy && dice.oneIn(60) ? 3000 : dice.oneIn(6) ? 100 : 8);
   }
 
+  /** Whether a message takes any time. Most in a thin schedule do not, since each that does is an event. */
+  isSlow(): boolean {
+    return this.isDeep || this.dice.oneIn(this.isStormy ? 4 : 12);
+  }
+
   /** A call to a server. It takes effect whatever becomes of the caller, and may fail before or after that. */
-  call<Result>(serve: () => Result | Promise<Result>): Promise<Result> {
-    const place = here();
+  async call<Result>(serve: () => Result | Promise<Result>): Promise<Result> {
+    const { process } = here();
+    if (process?.isSilent) await this.sleep(0);
     const lost = this.isStormy && this.dice.oneIn(80) ? this.dice.pick(["request", "reply"]) : undefined;
-    return new Promise((resolve, reject) => {
-      const reply = (run: () => void) =>
-        this.after(this.latency(), lost ? () => reject(new Error("Connection lost.")) : run, place);
-      const served = async () => (lost === "request" ? (undefined as Result) : serve());
-      const answer = () =>
-        served().then(
-          (result) => reply(() => resolve(result)),
-          (error) => reply(() => reject(error)),
-        );
-      this.after(this.latency(), answer, {});
-    });
+    if (this.isSlow()) await this.sleep(this.latency(), NOWHERE);
+    try {
+      const served = lost === "request" ? undefined : serve();
+      const result = served instanceof Promise ? await served : served;
+      if (lost) throw new Error("Connection lost.");
+      return result as Result;
+    } finally {
+      if (process?.isSilent || this.isSlow()) await this.sleep(this.latency());
+    }
+  }
+
+  /** A call that is part of some work, and no poll. Faults and signals come as one is about to leave, or to be answered. */
+  work<Result>(serve: () => Result | Promise<Result>): Promise<Result> {
+    const { process } = here();
+    if (!process || process.isSilent || !this.onWork) return this.call(serve);
+    const interrupt = () => within(NOWHERE, () => this.onWork?.(process));
+    if (this.dice.oneIn(2)) return this.call(() => (interrupt(), serve()));
+    interrupt();
+    return this.call(serve);
   }
 
   /** Until `story` ends, or anything has gone wrong. */
   async run(story: () => Promise<void>): Promise<void> {
-    let isOver = false;
-    within({}, story).then(
+    let [isOver, count] = [false, 0];
+    within(NOWHERE, story).then(
       () => (isOver = true),
-      (error) => (this.fault ??= error),
+      (error) => (this.violation ??= error),
     );
-    for (let event; !isOver && !this.fault && (event = this.events.pop());) {
+    await new Promise((end) => {
+      const step = () => {
+        if (++count > MOST_EVENTS) this.violation ??= new Error("The schedule does not come to an end.");
+        const event = isOver || this.violation ? undefined : this.takeEvent();
+        // Node reports unhandled rejections only between two turns of its loop.
+        if (!event) return void setImmediate(end);
+        this.now = event.at;
+        try {
+          within(event.place, event.run!);
+        } catch (error) {
+          this.violation ??= error;
+        }
+        if (this.isDeep) setImmediate(step);
+        else void SETTLED.then(stepAfterPromises);
+      };
+      const stepAfterPromises = () => process.nextTick(step);
+      stepAfterPromises();
+    });
+    if (this.violation) throw this.violation;
+  }
+
+  private takeEvent(): Event | undefined {
+    for (let event; (event = this.events.pop());) {
       const { process } = event.place;
       if (!event.run || process?.hasCrashed) continue;
-      if (process && process.frozenUntil > event.at) {
-        this.enqueue(Object.assign(event, { at: process.frozenUntil }));
-        continue;
-      }
-      this.now = event.at;
-      within(event.place, event.run);
-      await new Promise(setImmediate);
+      if (!process || process.frozenUntil <= event.at) return event;
+      event.at = process.frozenUntil;
+      this.enqueue(event);
     }
-    if (this.fault) throw this.fault;
   }
 
   private enqueue(event: Event): Event {
-    this.events.splice(this.events.findLastIndex(({ at }) => at > event.at) + 1, 0, event);
-    return event;
+    const { events } = this;
+    let index = events.length;
+    for (; index > 0 && events[index - 1].at <= event.at; index--) events[index] = events[index - 1];
+    return (events[index] = event);
   }
 }
 
+export const SETTLED = Promise.resolve();
 export let world: World;
-export const newWorld = (dice: Dice, isTraced: boolean): World => (world = new World(dice, isTraced));
+export const newWorld = (dice: Dice, isDeep: boolean, isTraced: boolean): World =>
+  (world = new World(dice, isDeep, isTraced));
 
-export const copied = <Value>(value: Value): Value => (value === undefined ? value : JSON.parse(JSON.stringify(value)));
-
-export function withResolvers<Result = unknown>() {
-  let [resolve, reject]: ((value?: any) => void)[] = [];
-  const promise = new Promise<Result>((...given) => ([resolve, reject] = given));
-  return { promise, resolve, reject };
+/** As it would be after a trip through JSON, which takes three times as long. */
+export function copied<Value>(value: Value): Value {
+  if (typeof value !== "object" || value === null) return value;
+  if (Array.isArray(value)) return value.map((each) => copied(each) ?? null) as Value;
+  const copy = {} as Value;
+  for (const key in value) if (value[key] !== undefined) copy[key] = copied(value[key]);
+  return copy;
 }
 
 function timeout(milliseconds = 1, value?: unknown, { signal }: { signal?: AbortSignal } = {}): Promise<unknown> {
@@ -140,8 +204,36 @@ function timeout(milliseconds = 1, value?: unknown, { signal }: { signal?: Abort
   });
 }
 
+const ABORTED = new Error("Aborted.");
+
+/** Node's own takes as long to make as a thin activity takes to run. It is its own signal. */
+class LightAbortController {
+  readonly signal = this;
+  aborted = false;
+  reason: unknown;
+  private listeners: (() => void)[] = [];
+
+  abort(reason: unknown = ABORTED): void {
+    if (this.aborted) return;
+    [this.aborted, this.reason] = [true, reason];
+    for (const listener of this.listeners) listener();
+  }
+
+  throwIfAborted(): void {
+    if (this.aborted) throw this.reason;
+  }
+
+  addEventListener(_: "abort", listener: () => void): void {
+    this.listeners.push(listener);
+  }
+
+  removeEventListener(_: "abort", listener: () => void): void {
+    this.listeners = this.listeners.filter((other) => other !== listener);
+  }
+}
+
 /** From now on, every clock, timer and random number of this process is the running world's. */
-export function takeOverTime(): void {
+export function takeOverTime(isDeep: boolean): void {
   const timer =
     (isRepeated: boolean) =>
     (run: (...given: unknown[]) => void, milliseconds = 1, ...given: unknown[]) => {
@@ -156,6 +248,7 @@ export function takeOverTime(): void {
     setInterval: timer(true),
     clearTimeout: clear,
     clearInterval: clear,
+    ...(!isDeep && { AbortController: LightAbortController }),
   });
   Object.assign(timers, {
     setTimeout: timeout,
@@ -167,5 +260,10 @@ export function takeOverTime(): void {
   Date.now = () => world.now;
   performance.now = () => world.now - START;
   Math.random = () => world.dice.below(2 ** 30) / 2 ** 30;
-  process.on("unhandledRejection", (error) => (world.fault ??= error));
+  process.on("unhandledRejection", (error) => (world.violation ??= error));
+  // What `AsyncLocalStorage` does, at a fraction of its cost in Node 20.
+  promiseHooks.createHook({
+    init: (promise: any) => void (promise.place = current),
+    before: (promise: any) => void (current = promise.place ?? NOWHERE),
+  });
 }
