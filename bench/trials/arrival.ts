@@ -9,6 +9,7 @@ import { type Digest, expectDigest } from "../tables.ts";
 import type { Figures } from "./trial.ts";
 
 const POLL_MILLISECONDS = 25;
+const LONGEST_POLL_MILLISECONDS = 600;
 /** Reading the rows back is heavy, so it waits until the writing seems over. */
 const QUIET_MILLISECONDS = { changes: 200, bytes: 1500 };
 const PATIENCE_MILLISECONDS = 45_000;
@@ -22,7 +23,8 @@ export async function untilArrived(destination: Destination, expected: Digest, n
   for (let most = 0, movedAt = Date.now(); Date.now() - movedAt < PATIENCE_MILLISECONDS;) {
     const asked = Date.now();
     const written = await destination.written();
-    const pause = Math.max(POLL_MILLISECONDS, 3 * (Date.now() - asked));
+    // Asking about thousands of topics must not take the time that is measured.
+    const pause = Math.max(POLL_MILLISECONDS, Math.min(20 * (Date.now() - asked), LONGEST_POLL_MILLISECONDS));
     if (written > most) {
       movedAt = Date.now();
       note((most = written));

@@ -41,13 +41,15 @@ export async function stalledSink(stage: Stage): Promise<Figures> {
 
 /** Tables join a stream at different times, so the backlog is written while the worker is down. */
 export const acrossTables =
-  (count: number, open = toKafka, rows = 2_000_000, rowsPerTransaction = 100) =>
+  (count: number, open = toKafka, rows = 4_000_000, rowsPerTransaction = 100) =>
   async (stage: Stage): Promise<Figures> => {
     const tables = await emptyTables(stage, CUSTOMER, count);
     const destination = await open(stage, tables);
     const running = await tunnelUp(stage, tables, [destination], { backfill: false });
     return attended(running, [destination], async () => {
       await running.settled();
+      // Until every table has its workflow, whose start would otherwise be timed.
+      await running.tunnel.wait(running.name, 600);
       const peakAtStart = peakMegabytes(running.pids()[0]);
       const [{ digest }, earlier] = await running.whileDown(
         async () =>

@@ -6,7 +6,7 @@ import type { Topic } from "./topics.ts";
 const FULL_BATCH_BYTES = 1_000_000;
 const FIRST_CAPACITY = 1024;
 /** Fresh memory for each batch of a backlog would cost a fifth of its time, in page faults and collections. */
-const SPARE_BUFFERS = { count: 10, leastBytes: 1 << 18, mostBytes: 1 << 21 };
+const SPARE_BYTES = 16 << 20;
 /** A broker answers a request beyond its socket.request.max.bytes (100 MB) only by closing the connection. */
 const LARGEST_MESSAGE_BYTES = 64 << 20;
 
@@ -27,6 +27,7 @@ export class Outbox {
   byteLength = 0;
   readonly batches: RecordBatch[] = [];
   private readonly spare: JsonBytes[] = [];
+  private spareBytes = 0;
   private readonly inUse = new Set<OutgoingTopic>();
 
   add(to: OutgoingTopic, partition: number, key: JsonBytes | null, value: JsonBytes | null, origin?: Origin): void {
@@ -35,7 +36,7 @@ export class Outbox {
     if (batch === undefined || batch.buffer.length + size > to.batchBytes) {
       if (size > LARGEST_MESSAGE_BYTES) throw blame(tooLarge(size, to.topic.name), origin);
       const capacity = Math.max(size, batch ? Math.min(to.batchBytes, batch.buffer.length * 2) : FIRST_CAPACITY);
-      const buffer = this.spare.pop() ?? new JsonBytes(capacity);
+      const buffer = this.takeSpare() ?? new JsonBytes(capacity);
       batch = to.filling[partition] = new RecordBatch(to.topic.name, partition, origin && { ...origin }, buffer);
       this.batches.push(batch);
       this.inUse.add(to);
@@ -54,9 +55,15 @@ export class Outbox {
 
   /** Takes back the buffer of a batch that its broker has confirmed. */
   reuse({ buffer }: RecordBatch): void {
-    const { count, leastBytes, mostBytes } = SPARE_BUFFERS;
-    const { length } = buffer.bytes;
-    if (this.spare.length < count && length >= leastBytes && length <= mostBytes) this.spare.push(buffer);
+    if (this.spareBytes + buffer.bytes.length > SPARE_BYTES) return;
+    this.spare.push(buffer);
+    this.spareBytes += buffer.bytes.length;
+  }
+
+  private takeSpare(): JsonBytes | undefined {
+    const buffer = this.spare.pop();
+    this.spareBytes -= buffer?.bytes.length ?? 0;
+    return buffer;
   }
 }
 
