@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { Failure } from "../schemas/failure.ts";
+import { Failure, type FailureKind } from "../schemas/failure.ts";
 import { recordKeys } from "../schemas/ledger.ts";
 import type { Pipeline } from "../schemas/pipeline.ts";
 import { readShardRecords } from "../schemas/shard-records.ts";
@@ -32,39 +32,44 @@ export const digestOf = (shards: Shard[]): string =>
     .digest("hex")
     .slice(0, 16);
 
-/** A table that cannot be described just now holds up no other. Its own copy waits for it. */
-async function describeUnlocked(source: Source, shards: Shard[]) {
-  for (let [free, locked] = [shards, [] as Shard[]]; ;) {
+/** A table whose description fails in one of these ways holds up no other. Its own copy then waits, or stops. */
+async function describeOthers(source: Source, shards: Shard[], kinds: FailureKind[]) {
+  for (let [others, undescribed] = [shards, [] as Shard[]]; ;) {
     try {
-      return { ...(await source.describe(free)), locked };
+      return { ...(await source.describe(others)), undescribed };
     } catch (error) {
-      const named = new Set(error instanceof Failure && error.kind === "retry" ? error.shards : []);
-      const blamed = free.filter((shard) => named.has(shardName(shard)));
+      const named = new Set(error instanceof Failure && kinds.includes(error.kind) ? error.shards : []);
+      const blamed = others.filter((shard) => named.has(shardName(shard)));
       if (blamed.length === 0) throw error;
-      [free, locked] = [free.filter((shard) => !named.has(shardName(shard))), [...locked, ...blamed]];
+      [others, undescribed] = [others.filter((shard) => !named.has(shardName(shard))), [...undescribed, ...blamed]];
     }
   }
 }
 
-export async function describeSelected(connected: Connected, sourceName: string, shards: Shard[]) {
+export async function describeSelected(
+  connected: Connected,
+  sourceName: string,
+  shards: Shard[],
+  passedOver: FailureKind[] = ["retry"],
+) {
   const source = await connected.source(sourceName);
-  const { start, definitions, locked } = await describeUnlocked(source, shards);
+  const { start, definitions, undescribed } = await describeOthers(source, shards, passedOver);
   const discovery: Discovery = {
     digest: digestOf(shards),
     tables: [
       ...definitions.flatMap((each) => selectedOf(connected.pipeline, shardOf(sourceName, each), each) ?? []),
-      ...locked.flatMap((shard) => selectedOf(connected.pipeline, shard) ?? []),
+      ...undescribed.flatMap((shard) => selectedOf(connected.pipeline, shard) ?? []),
     ],
     retentionSeconds: await source.retentionSeconds(),
   };
-  return { start, definitions, discovery, locked };
+  return { start, definitions, discovery, undescribed };
 }
 
 /** Undefined when the selected tables are the ones of `knownDigest`. */
 export async function discover(connected: Connected, sourceName: string, knownDigest: string) {
   const shards = await listSelected(connected, sourceName);
   if (digestOf(shards) === knownDigest || (await isBehindLoss(connected, sourceName, shards))) return undefined;
-  return (await describeSelected(connected, sourceName, shards)).discovery;
+  return (await describeSelected(connected, sourceName, shards, ["retry", "stop"])).discovery;
 }
 
 /** Whether a stream carries a table that is gone. It may have been renamed, and its new name then needs no copy. */

@@ -25,7 +25,7 @@ export async function survey(connected: Connected, sourceName: string, isStartin
     );
   }
   const described = shards && (await checking(sourceName, () => describeSelected(connected, sourceName, shards)));
-  for (const shard of described?.locked ?? []) {
+  for (const shard of described?.undescribed ?? []) {
     const message = `${shardName(shard)} is locked just now, and was not checked.`;
     problems.push({ severity: "warning", message, remedy: "None is needed: it begins once the lock is gone." });
   }

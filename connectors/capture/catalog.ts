@@ -76,9 +76,11 @@ export async function describeTables(log: CaptureLog, catalog: Catalog, wanted: 
     const existing = await catalog.tableNames();
     const tables = wanted.filter((table) => existing.has(qualifiedName(table)));
     const captures = await catalog.captures();
-    const shapes: (Shape | undefined)[] = [];
-    for (const table of tables) shapes.push(await catalog.best(captures, table));
-    const found = shapes.flatMap((shape) => shape?.definition ?? []);
+    const shapes: Shape[] = [];
+    // This comes before the wait for capture, since a caller may go through many such tables.
+    for (const table of tables)
+      shapes.push((await catalog.best(captures, table)) ?? (await refuseUncaptured(log, table)));
+    const found = shapes.map(({ definition }) => definition);
     const baselinesAt = await observe(log, found);
     const head = await log.head();
     const later = await catalog.captures();
@@ -88,11 +90,7 @@ export async function describeTables(log: CaptureLog, catalog: Catalog, wanted: 
     const ready: TableDefinition[] = [];
     for (const [index, table] of tables.entries()) {
       const shape = shapes[index];
-      const floor = shape && later.byId.get(shape.capture.id)?.floor;
-      if (!shape || floor === undefined) {
-        const remedy = await log.server.captureRemedy(table);
-        throw tableFailure("stop", log.source, [table], "its changes are not being captured.", remedy);
-      }
+      const floor = later.byId.get(shape.capture.id)?.floor ?? (await refuseUncaptured(log, table));
       const error = shape.problems.find(({ severity }) => severity === "error");
       if (error) throw tableFailure("stop", log.source, [table], error.message, error.remedy ?? "Run `tunnel check`.");
       if (floor <= head.captured) ready.push(shape.definition);
@@ -101,6 +99,10 @@ export async function describeTables(log: CaptureLog, catalog: Catalog, wanted: 
     const baselines = await baselinesAt(head);
     return { head, definitions: ready.map((definition, at) => withBaseline(definition, baselines[at])), stamp };
   }
+}
+
+async function refuseUncaptured({ source, server }: CaptureLog, table: TableName): Promise<never> {
+  throw tableFailure("stop", source, [table], "its changes are not being captured.", await server.captureRemedy(table));
 }
 
 export interface CatalogIndex extends Index {

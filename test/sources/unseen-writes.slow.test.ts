@@ -11,7 +11,7 @@ import { uniqueName } from "../support/unique-name.ts";
 import { modelHarness } from "./db2/harness.ts";
 import { Db2Model } from "./db2/model.ts";
 
-test("a TRUNCATE while no worker runs reaches the target, by a mark that was stored without an audit entry", async () => {
+test("a TRUNCATE while no worker runs reaches the target, by a baseline that was stored without an audit entry", async () => {
   const [harness, postgres, temporal] = [
     modelHarness(new Db2Model("asnclp")),
     await sharedPostgres(),

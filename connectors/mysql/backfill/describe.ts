@@ -1,7 +1,7 @@
 import pLimit from "p-limit";
 import { Failure } from "../../../schemas/failure.ts";
 import type { Start } from "../../../schemas/source.ts";
-import { qualifiedName, type TableDefinition, type TableName } from "../../../schemas/table.ts";
+import { qualifiedName, shardName, shardOf, type TableDefinition, type TableName } from "../../../schemas/table.ts";
 import type { Access } from "../access.ts";
 import { type Query, readDefinitions, readServer } from "../catalog.ts";
 import { quoteTable } from "../connection.ts";
@@ -79,7 +79,7 @@ export class Describer {
       await query(NEXT_TRANSACTION_SQL);
       for (;;) {
         await query(`SET lock_wait_timeout = 1, wait_timeout = ${PATIENCE_SECONDS}`);
-        const held = await holdDefinitions(query, tables);
+        const held = await holdDefinitions(query, access.source, tables);
         const head = await log.head();
         const definitions = await readDefinitions(query, server, access.source, tables);
         await query(NEXT_TRANSACTION_SQL);
@@ -93,7 +93,7 @@ export class Describer {
 }
 
 /** Gives the `qualifiedName`s of those that are held. It waits for one locked table at most. */
-async function holdDefinitions(query: Query, tables: TableName[]): Promise<Set<string>> {
+async function holdDefinitions(query: Query, source: string, tables: TableName[]): Promise<Set<string>> {
   const held = new Set<string>();
   for (const table of tables) {
     try {
@@ -111,6 +111,7 @@ async function holdDefinitions(query: Query, tables: TableName[]): Promise<Set<s
         kind: "stop",
         message: `The account may not read ${qualifiedName(table)}.`,
         remedy: `Grant it SELECT ON ${quoteTable(table)}, then run \`tunnel resume\`.`,
+        shards: [shardName(shardOf(source, table))],
       });
     }
   }

@@ -1,6 +1,7 @@
 import { setImmediate as tick } from "node:timers/promises";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Watch } from "../../../connectors/capture/watch.ts";
+import { discover } from "../../../replication/discover.ts";
 import { BATCH_BYTES, type FollowedTable, type Source } from "../../../schemas/source.ts";
 import type { TableName } from "../../../schemas/table.ts";
 import { eventually } from "../../support/eventually.ts";
@@ -262,6 +263,19 @@ export function captureCases(current: ReturnType<typeof useModel<ModelHarness>>)
     expect(await source.check(tables)).toContainEqual(
       expect.objectContaining({ severity: "error", remedy: expect.stringMatching(/^GRANT SELECT ON .* TO .*tunnel/i) }),
     );
+  });
+
+  test("finds a new table although another new one is not captured", async () => {
+    const { harness, source } = current;
+    const captured = await createTable();
+    harness.model.createTable({ schema: captured.schema, table: "plain" }, {});
+    const pipeline = { select: (table: TableName) => ({ table }), settings: { to: [] } };
+    const { tables } = (await discover({ pipeline, source: async () => source } as never, "source", ""))!;
+    expect(tables.map(({ shard }) => shard.table)).toEqual([captured.table, "plain"]);
+    await expect(source.describe([tables[1].shard])).rejects.toMatchObject({
+      kind: "stop",
+      message: expect.stringContaining("not being captured"),
+    });
   });
 
   test("asks for a new copy when a column goes during a copy", async () => {

@@ -210,7 +210,7 @@ describe("what Capture does not see", () => {
     await expect(watchFor(current.harness, source, copied, () => model.loads.pop())).resolves.toHaveLength(1);
   });
 
-  test("is looked for from now on in a table that has no mark", async () => {
+  test("is looked for from now on in a table that has no baseline", async () => {
     const { source, table, followed } = await watched(2);
     delete (followed[0].definition!.sourceState as any).mark;
     const later = await watchFor(current.harness, source, followed, () => {});
