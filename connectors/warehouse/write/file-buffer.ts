@@ -90,7 +90,7 @@ export class FileBuffer {
     const [{ spilled, checksum }, { bytes, rows }, pieces] = [this, this.parquet, this.pieces.splice(0)];
     async function* content(): AsyncIterable<Buffer> {
       if (spilled) yield* createReadStream(spilled, { highWaterMark: 2 ** 20 });
-      yield* pieces;
+      while (pieces.length > 0) yield pieces.shift()!;
     }
     return { content: content(), contents: { files: 1, bytes, checksum }, rows };
   }

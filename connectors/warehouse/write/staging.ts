@@ -9,8 +9,10 @@ import type { CommitTimes } from "./commit-times.ts";
 import { FILE_BYTES, FileBuffer, type FileKind, minuteOf } from "./file-buffer.ts";
 import type { StagedFile } from "./publication.ts";
 
-/** The most that one writer holds in open files, and in those on their way. */
-const [OPEN_BYTES, SENDING_BYTES] = [2 * FILE_BYTES, 2.5 * FILE_BYTES];
+/** The most that one writer holds in open files. */
+const OPEN_BYTES = 2 * FILE_BYTES;
+/** And in those on their way. HDFS often waits 400 ms to close a file, so several must overlap. */
+const SENDING_BYTES = 4 * FILE_BYTES;
 /** Thousands of files may be open, so they are measured only after this much has come. */
 const UNMEASURED_BYTES = 2 ** 19;
 
