@@ -31,8 +31,11 @@ async function digestOfFiles(
   );
   for (const path of paths) {
     await writeFile(copy, await read(path));
-    const sql = `SELECT concat_ws('|', ${values.join(", ")}) FROM read_parquet('${copy}')`;
-    for (const [text] of await allRows(duckdb.query({ sql }))) addDigest(digest, 1, crc32(text!));
+    // A thousand rows at a time, since the driver is slow to give each.
+    const sql = `SELECT string_agg(concat_ws('|', ${values.join(", ")}), chr(10))
+      FROM read_parquet('${copy}', file_row_number = true) GROUP BY file_row_number // 1000`;
+    for (const [lines] of await allRows(duckdb.query({ sql })))
+      for (const line of lines!.split("\n")) addDigest(digest, 1, crc32(line));
   }
   await duckdb.close();
   return digest;
