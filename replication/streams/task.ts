@@ -8,7 +8,7 @@ import type { Stream } from "./stream.ts";
 
 /** How long a shard that must leave waits for a commit, before the work in hand is given up. */
 const PATIENCE_MILLISECONDS = 1500;
-/** Work that ran this long before it failed is tried again as if it had never failed. */
+/** Work that ran this long before it failed, like a stream that delivered rows, is tried again as if it had never failed. */
 const HEALTHY_MILLISECONDS = 60_000;
 
 /** One shard, and what remains to be done for it. */
@@ -104,17 +104,16 @@ export class Task {
 
   private async run(): Promise<void> {
     for (let failures = 0; this.entries.size > 0 && !this.ended.aborted;) {
-      const began = performance.now();
-      const isToRetry = await this.tryOnce();
-      failures = !isToRetry ? 0 : performance.now() - began > HEALTHY_MILLISECONDS ? 1 : failures + 1;
+      failures = await this.tryOnce(failures);
       await sleep(retryMilliseconds(failures), undefined, { signal: this.ended }).catch(() => {});
     }
     this.running = this.progress = this.failure = undefined;
     this.host.idle();
   }
 
-  /** Whether it failed with no shard to blame. */
-  private async tryOnce(): Promise<boolean> {
+  /** Gives the new number of failures in a row for which no shard was to blame. */
+  private async tryOnce(failures: number): Promise<number> {
+    const began = performance.now();
     const { signal } = (this.attempt = new AbortController());
     setMaxListeners(0, signal);
     const progress = (this.progress = { ...noProgress(), watermark: this.progress?.watermark });
@@ -133,7 +132,8 @@ export class Task {
     this.failure =
       isToRetry && failure?.kind !== "superseded" ? { ...failure!, kind: "retry", shards: undefined } : undefined;
     for (const entry of this.dismissed) this.remove(entry);
+    const wasHealthy = (this.stream && progress.rows > 0) || performance.now() - began > HEALTHY_MILLISECONDS;
     this.stream = undefined;
-    return isToRetry;
+    return !isToRetry ? 0 : wasHealthy ? 1 : failures + 1;
   }
 }
