@@ -1,117 +1,97 @@
+/** Crashes, freezes and broken networks. */
 import { setTimeout } from "node:timers/promises";
-import { queryMysql } from "../support/mysql.ts";
-import { PIPELINE, type Stage } from "./stage.ts";
+import type { Dice } from "../support/dice.ts";
+import { type Fault, NOT_LATE } from "./director.ts";
+import type { Proxy, Sink } from "./sinks.ts";
+import type { Stage } from "./stage.ts";
 
-export type Random = (bound: number) => number;
-
-/** It resolves when the fault is over: with false if there was no occasion for it. */
-export type Fault = [name: string, weight: number, strike: () => Promise<unknown>];
-
-const KAFKA_END_TRANSACTION = 26;
 const TABLE_IS_FULL = 1114;
 
-export function faultsOf(stage: Stage, random: Random): Fault[] {
-  const { tunnel, workers, proxies, hadoop, catalog } = stage;
-  const pick = <Item>(items: Item[]) => items[random(items.length)];
-  const scope = () => ({
-    table: pick(["bank.account", "bank.account", "bank.receipt"]),
-    sink: pick([undefined, ...stage.sinks]),
+export const fault = (
+  name: string,
+  parts: string | string[],
+  weight: number,
+  strike: Fault["strike"],
+  more?: Partial<Fault>,
+): Fault => ({ name, parts: [parts].flat(), weight, strike, ...more });
+
+export function crashes(stage: Stage, dice: Dice): Fault[] {
+  const briefly = () => setTimeout(500 + dice.below(3000));
+  /** Mostly for so long that another worker takes over, while this one believes that it still has the work. */
+  const pastHeartbeat = () => setTimeout(13_000 + dice.below(8000));
+  const slow = { within: 0.8 };
+
+  const network = (what: string, part: string, proxy: Proxy, weight = 1) => [
+    fault(`cut the connections to ${what}`, part, 3 * weight, async () => proxy.cut()),
+    fault(`partition ${what} briefly`, part, weight, () => proxy.whilePartitioned(briefly)),
+    fault(`partition ${what} for long`, part, 0.1, () => proxy.whilePartitioned(pastHeartbeat), { within: NOT_LATE }),
+  ];
+
+  const ofWorkers = stage.workers.flatMap((worker) => {
+    const replace = (signal: NodeJS.Signals) => () => worker.end(signal).then(() => worker.start(stage.main()));
+    const freeze = (time: () => Promise<void>) => async () => {
+      worker.signal("SIGSTOP");
+      await time().finally(() => worker.signal("SIGCONT"));
+    };
+    return [
+      fault("kill a worker", worker.name, 0.4, replace("SIGKILL"), slow),
+      fault("stop a worker", worker.name, 0.3, replace("SIGTERM"), slow),
+      fault("freeze a worker briefly", worker.name, 0.6, freeze(briefly)),
+      fault("freeze a worker for long", worker.name, 0.2, freeze(pastHeartbeat), slow),
+      ...network("Temporal", worker.name, worker.proxy, 0.6),
+    ];
   });
-  const loseReply = (sink: keyof typeof proxies, isCommit: (request: Buffer) => boolean) => () =>
-    Promise.race([proxies[sink]!.loseReplyTo(isCommit), setTimeout(20_000, false)]);
-  const isSqlCommit = (request: Buffer) => request.includes("COMMIT");
 
-  async function killWorker() {
-    const index = random(workers.length);
-    await workers[index].end();
-    workers[index] = stage.startWorker();
-  }
+  const ofSources = stage.sources.flatMap((source) => [
+    ...network("a source", source.name, source.proxy, 0.6),
+    fault("end a source's sessions", source.name, 1, () => source.engine.endSessions(source.server)),
+    fault("restart a source", source.name, 0.2, () => source.server.restart(), slow),
+    fault("crash a source", source.name, 0.2, () => source.server.crash(), slow),
+  ]);
 
-  /** Mostly for longer than the heartbeat timeout. */
-  async function freezeWorker() {
-    const worker = pick(workers);
-    worker.signal("SIGSTOP");
-    await setTimeout(13_000 + random(8000));
-    worker.signal("SIGCONT");
-  }
-
-  async function pause() {
-    const paused = scope();
-    await tunnel.signal(PIPELINE, "pause", paused);
-    await setTimeout(random(2500));
-    await tunnel.signal(PIPELINE, "resume", paused);
-  }
+  const ofSinks = stage.sinks().flatMap((sink) => {
+    const { name, proxy, isCommit, crash, restart } = sink;
+    if (!proxy) return [];
+    async function loseReply() {
+      const isLost = await Promise.race([proxy!.loseReplyTo(isCommit!), setTimeout(10_000, false)]);
+      void proxy!.loseReplyTo(() => false);
+      return isLost;
+    }
+    return [
+      ...network(name, name, proxy),
+      fault(`lose the reply to a commit in ${name}`, name, 5, loseReply),
+      ...(crash ? [fault(`crash ${name}`, name, 0.6, crash, slow)] : []),
+      ...(restart ? [fault(`restart ${name}`, name, 0.25, restart, { within: NOT_LATE })] : []),
+      ...(name === "mysql" ? [fault("fill mysql's disk", name, 0.2, () => fill(sink), { within: NOT_LATE })] : []),
+    ];
+  });
 
   /** The resync makes sure that the pipeline needs room. */
-  async function fillTarget() {
-    const onTarget = (sql: string) => queryMysql(stage.ods.url, sql);
-    await onTarget("CREATE DATABASE ballast; CREATE TABLE ballast.bytes (id SERIAL, filler LONGBLOB)");
-    for (const size of [1_000_000, 100_000, 4000]) {
-      for (let hasRoom = true; hasRoom;) {
-        await onTarget(`INSERT INTO ballast.bytes (filler) VALUES (REPEAT('x', ${size}))`).catch((error) => {
-          if (error.errno !== TABLE_IS_FULL) throw error;
-          hasRoom = false;
-        });
+  async function fill({ name, query, crash }: Sink) {
+    await query!("CREATE DATABASE ballast; CREATE TABLE ballast.bytes (id SERIAL, filler LONGBLOB)");
+    try {
+      for (const size of [1_000_000, 100_000, 4000]) {
+        for (let hasRoom = true; hasRoom;) {
+          await query!(`INSERT INTO ballast.bytes (filler) VALUES (REPEAT('x', ${size}))`).catch((error) => {
+            if (error.errno !== TABLE_IS_FULL) throw error;
+            hasRoom = false;
+          });
+        }
       }
+      await stage.signal("resync", { table: "bank0.account", sink: name });
+      await setTimeout(3000);
+      await query!("DROP DATABASE ballast");
+    } catch {
+      // MySQL ends itself when some kinds of write find no room.
+      await crash!();
+      await query!("DROP DATABASE IF EXISTS ballast");
     }
-    await tunnel.signal(PIPELINE, "resync", { table: "bank.account", sink: "ods" });
-    await setTimeout(3000);
-    // MySQL ends itself when some kinds of write find no room.
-    await onTarget("DROP DATABASE ballast").catch(async () => {
-      await stage.ods.restart();
-      await onTarget("DROP DATABASE IF EXISTS ballast");
-    });
   }
 
   return [
-    ["kill a worker", 8, killWorker],
-    ["freeze a worker", 3, freezeWorker],
-    ["restart Temporal", 2, () => stage.temporal.restart()],
-    ["restart the source", 2, () => stage.source.restart()],
-    ["restart the MySQL target", 2, () => stage.ods.restart()],
-    ["restart the PostgreSQL target", 3, () => stage.pg.restart()],
-    ["restart Kafka", 2, () => stage.kafka.restart()],
-    ["restart HDFS", hadoop ? 2 : 0, async () => hadoop?.restart()],
-    ["restart the Iceberg catalog", catalog ? 2 : 0, async () => catalog?.restart()],
-    [
-      "lose the reply to an Iceberg commit",
-      catalog ? 6 : 0,
-      loseReply("iceberg", (request) => request.includes("add-snapshot")),
-    ],
-    ["cut connections", 14, async () => pick(Object.values(proxies)).cut()],
-    ["lose the reply to a MySQL commit", 6, loseReply("ods", isSqlCommit)],
-    ["lose the reply to a PostgreSQL commit", 6, loseReply("pg", isSqlCommit)],
-    [
-      "lose the reply to a Kafka commit",
-      6,
-      loseReply("events", (request) => request.length > 6 && request.readInt16BE(4) === KAFKA_END_TRANSACTION),
-    ],
-    ["fill the target", 2, fillTarget],
-    ["pause and resume", 8, pause],
-    ["resync", 8, () => tunnel.signal(PIPELINE, "resync", scope())],
+    ...ofWorkers,
+    ...ofSources,
+    ...ofSinks,
+    fault("crash Temporal", "temporal", 0.4, () => stage.temporal.restart(), slow),
   ];
-}
-
-/** Each statement suits the tables as the earlier ones left them. */
-export function schemaChanger(random: Random): () => string {
-  const present = new Set<string>();
-  const toggled = (name: string, add: string, drop: string) => (present.delete(name) ? drop : (present.add(name), add));
-  let serial = 0;
-  const scratch = "CREATE TABLE IF NOT EXISTS scratch (id INT PRIMARY KEY, note VARCHAR(9))";
-  const filled = () => `${scratch}; INSERT INTO scratch (id, note) VALUES (${++serial}, 'n${serial}')`;
-  const statements = [
-    () => toggled("tier", "ALTER TABLE account ADD tier INT NOT NULL DEFAULT 3 FIRST", "ALTER TABLE account DROP tier"),
-    () => toggled("index", "CREATE INDEX by_amount ON account (amount)", "DROP INDEX by_amount ON account"),
-    () => `ALTER TABLE account MODIFY amount BIGINT NOT NULL AFTER ${random(2) ? "id" : "version"}`,
-    () => `${filled()}; ALTER TABLE scratch MODIFY note VARCHAR(${9 + serial})`,
-    () =>
-      toggled(
-        "rounded",
-        "ALTER TABLE scratch_price RENAME COLUMN name TO label, MODIFY note DECIMAL(9, 1)",
-        "ALTER TABLE scratch_price RENAME COLUMN label TO name, MODIFY note DECIMAL(9, 2); UPDATE scratch_price SET note = note + 1.26",
-      ),
-    () => `${scratch}; TRUNCATE scratch; ${filled()}`,
-    () => `${filled()}; DROP TABLE IF EXISTS archive; RENAME TABLE scratch TO archive`,
-  ];
-  return () => statements[random(statements.length)]();
 }

@@ -1,107 +1,127 @@
-/** The fault campaign. A seed fixes the order of faults and statements; their timing is the machine's. */
-import { writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { setTimeout } from "node:timers/promises";
-import { historyToJSON } from "@temporalio/common/lib/proto-utils";
+/** The fault campaign. A seed fixes the choices, but their timing is the machine's, so no run repeats another. */
 import { Command, Option } from "commander";
 import { wholeNumber } from "../../cli/invocation.ts";
-import { Workload } from "../pipeline/workload.ts";
-import { seededRandom } from "../sources/history.ts";
-import { queryMysql } from "../support/mysql.ts";
+import { Dice } from "../support/dice.ts";
 import { replayFailures } from "../support/replay.ts";
-import { faultsOf, schemaChanger } from "./faults.ts";
-import { glance, judge } from "./judge.ts";
-import { secondDayFaults } from "./second-day.ts";
-import { ACCOUNTS, PIPELINE, setStage } from "./stage.ts";
+import { Director } from "./director.ts";
+import { crashes, fault } from "./faults.ts";
+import { Judge } from "./judge.ts";
+import { Report } from "./report.ts";
+import { midnights, requests, schemaChanges } from "./routines.ts";
+import { restoreSource, secondDay } from "./second-day.ts";
+import { persist, PIPELINE, setStage, type StageOptions, withStageOptions } from "./stage.ts";
 
-const PATIENCE_SECONDS = 180;
-
-const options = new Command("npm run chaos --")
-  .option("--seed <n>", "an even one gives the source GTIDs", wholeNumber(0), 1)
-  .option("--faults <n>", "how many to inject", wholeNumber(1), 300)
+const command = withStageOptions(new Command("npm run chaos --"))
+  .option("--faults <n>", "how many to strike", wholeNumber(1), 300)
+  .option("--round <n>", "after how many the sinks are judged", wholeNumber(1), 150)
+  .option("--rate <n>", "how many fall due in a minute; fewer find their part at work", wholeNumber(1), 100)
   .addOption(new Option("--only <kind>", "crashes, or what changes underneath").choices(["crashes", "second-day"]))
-  .option("--round <n>", "after how many faults the sinks are judged", wholeNumber(1), 50)
-  .option("--no-hadoop", "leave HDFS and Hive out")
-  .option("--no-iceberg", "leave Iceberg and its three readers out")
   .option("--named <pattern>", "only the faults whose names match", "")
-  .parse()
-  .opts<{
-    seed: number;
+  .option("--evenly", "each fault as often as any other, however slow it is or whatever it has copied again")
+  .option("--upgrade", "begin with release 0.1.0, and upgrade a third into the first round")
+  .parse();
+const options = command.opts<
+  StageOptions & {
     faults: number;
-    only?: string;
     round: number;
-    hadoop: boolean;
-    iceberg: boolean;
+    rate: number;
+    only?: string;
     named: string;
-  }>();
-
-const say = (text: string) => console.log(`[${Math.round(process.uptime())} s] ${text}`);
-const random = seededRandom(options.seed * 7919);
-const stage = await setStage({
-  gtid: options.seed % 2 === 0,
-  withHadoop: options.hadoop,
-  withIceberg: options.iceberg,
-});
-const workload = new Workload(`${stage.source.url}/bank`, ACCOUNTS, options.seed);
-const kinds = { crashes: faultsOf(stage, random), "second-day": secondDayFaults(stage, workload, random) };
-const faults = Object.entries(kinds)
-  .flatMap(([kind, ofKind]) => (kind === (options.only ?? kind) ? ofKind : []))
-  .filter(([name]) => name.match(options.named))
-  .flatMap((fault) => Array<typeof fault>(fault[1]).fill(fault));
-/** Each fault comes once before any comes twice, and from then on by its weight. */
-const deck: typeof faults = [];
-const nextStatement = schemaChanger(random);
-const struck: Record<string, number> = {};
-const violations: string[] = [];
-let [count, statements] = [0, 0];
-
-/** So that most faults meet a pipeline at work, and not one that is still down. */
-async function untilDelivering(): Promise<void> {
-  const newest = workload.receipts.at(-1) ?? 0;
-  for (const deadline = Date.now() + 12_000; Date.now() < deadline; await setTimeout(200)) {
-    violations.push(...(await glance(stage)));
-    const sql = `SELECT 1 FROM bank.receipt WHERE serial >= ${newest} LIMIT 1`;
-    if ((await queryMysql(stage.ods.url, sql).catch(() => [])).length > 0) return;
+    evenly?: true;
+    upgrade?: true;
   }
+>();
+if (options.upgrade && options.source === "postgres") command.error("Release 0.1.0 could not read PostgreSQL.");
+
+const [report, dice, hasSecondDay] = [new Report(), new Dice(options.seed * 7919), options.only !== "crashes"];
+const stage = await setStage(options, {
+  workers: 2,
+  note: (text) => report.note(text),
+  hasStandby: hasSecondDay,
+  hasCalendar: hasSecondDay,
+  release: options.upgrade && (await (await import("../upgrade/release.ts")).installRelease()),
+});
+const [director, judge] = [new Director(stage.deliveries, dice, options.rate, report), new Judge(stage, dice)];
+const [{ total }, { violations }, ddl] = [director, judge, schemaChanges(stage, dice)];
+const isNamed = ({ name }: { name: string }) => name.match(options.named);
+const hasFailed = () => violations.length > 0;
+
+/** The release meets no fault of the second day, since it is known to fail under those. */
+function faultsNow(isReleased: boolean) {
+  const first = options.only === "second-day" && !isReleased ? [] : [...crashes(stage, dice), ...requests(stage, dice)];
+  const second = hasSecondDay && !isReleased ? [...secondDay(stage, dice), ...midnights(stage)] : [];
+  const chosen = [...first, ...second].filter(isNamed);
+  return [...(options.evenly ? chosen.map((each) => ({ ...each, weight: 1, within: 1 })) : chosen), ...ddl];
+}
+
+async function upgrade() {
+  const scope = { table: "bank0.receipt", sink: stage.sinks()[0].name };
+  await stage.signal("pause", scope);
+  await stage.upgrade();
+  await persist(async () => {
+    const status = await stage.tunnel.tableStatus(PIPELINE, scope.table, scope.sink);
+    if (status?.phase !== "paused") throw new Error(`The upgrade has lost a pause: ${JSON.stringify(status)}`);
+  });
+  await stage.signal("resume", scope);
+}
+
+let began = performance.now();
+function summary() {
+  const rate = Math.round(total.struck / ((performance.now() - began) / 60_000));
+  const { tables, glances, instants, snapshots } = judge.seen;
+  return (
+    `${total.struck} faults, ${total.routine} schema changes, ${violations.length} violations. ` +
+    `${total.atWork} faults met their part at work, and ${rate} came in a minute. ${stage.load.transactions} transactions; ` +
+    `judged ${tables} tables, ${glances} glances, ${instants} instants and ${snapshots} snapshots`
+  );
 }
 
 try {
-  await stage.tunnel.wait(PIPELINE, PATIENCE_SECONDS);
-  while (count < options.faults && violations.length === 0) {
-    workload.start(500);
-    for (const last = Math.min(count + options.round, options.faults); count < last;) {
-      if (random(4) === 0) {
-        await queryMysql(stage.source.url, `USE bank; ${nextStatement()}`);
-        statements++;
-      }
-      await setTimeout(random(800));
-      if (deck.length === 0) deck.push(...(count === 0 ? new Set(faults) : faults));
-      const [[name, , strike]] = deck.splice(random(deck.length), 1);
-      if ((await strike()) === false) continue;
-      struck[name] = (struck[name] ?? 0) + 1;
-      say(`${++count}: ${name}`);
-      if (random(3) > 0) await untilDelivering();
+  report.say("The servers are up");
+  await stage.begin();
+  report.say("The first copy is done");
+  began = performance.now();
+  let faults = faultsNow(options.upgrade ?? false);
+  const restores = hasSecondDay ? restoreSource(stage).filter(isNamed) : [];
+  for (let round = 0; total.struck < options.faults && !hasFailed(); round++) {
+    const isReleased = options.upgrade && round === 0;
+    const [before, last] = [total.struck, Math.min(total.struck + options.round, options.faults)];
+    if (options.evenly ? !isReleased : round % 4 === 1) for (const restore of restores) await director.strike(restore);
+    const over = new AbortController();
+    const glancing = judge.glanceUntil(over.signal);
+    stage.load.start();
+    if (isReleased) {
+      await director.round(faults, Math.ceil(last / 3), hasFailed);
+      await director.strike(
+        fault(
+          "upgrade",
+          stage.workers.map(({ name }) => name),
+          0,
+          upgrade,
+          { meets: "temporal" },
+        ),
+      );
+      faults = faultsNow(false);
     }
-    await workload.stop();
-    await stage.tunnel.wait(PIPELINE, PATIENCE_SECONDS);
-    violations.push(...(await judge(stage, workload, seededRandom(count))));
-    say(`Checked ${stage.sinks.join(", ")} against ${workload.receipts.length} transactions`);
+    await director.round(faults, last - total.struck, hasFailed);
+    await stage.load.stop();
+    report.say("The load has stopped");
+    await stage.wait();
+    report.say("The sinks have caught up");
+    over.abort();
+    await glancing;
+    await judge.judge();
+    violations.push(...director.mishaps.splice(0));
+    if (total.struck === before) violations.push("No fault found an occasion.");
+    if (total.struck < options.faults) report.say(summary());
   }
-  violations.push(...(await replayFailures(await stage.tunnel.histories(PIPELINE))));
+  const startOf = ({ history }: any) => Number(history.events[0].eventTime.seconds) * 1000;
+  const histories = await stage.tunnel.histories(PIPELINE);
+  violations.push(...(await replayFailures(histories.filter((each) => startOf(each) > (stage.upgradedAt ?? 0)))));
 } catch (error) {
-  violations.push(String((error as Error).stack));
+  violations.push(...director.mishaps, String((error as Error).stack));
 }
 
-console.table(struck);
-say(`${count} faults, ${statements} schema changes, ${violations.length} violations`);
-if (violations.length > 0) {
-  const logFile = join(tmpdir(), `tunnel-chaos-${options.seed}.log`);
-  writeFileSync(logFile, stage.tunnel.log());
-  const history = await stage.tunnel.client.workflow.getHandle(PIPELINE).fetchHistory();
-  writeFileSync(`${logFile}.json`, historyToJSON(history));
-  console.error(`${violations.join("\n")}\nThe workers' log is ${logFile}, and the workflow's history lies beside it.`);
-}
-stage.readers?.stop();
-await stage.tunnel.close();
-process.exit(violations.length > 0 ? 1 : 0);
+console.table(Object.fromEntries([...director.counts].sort()));
+report.say(summary());
+await report.end(stage, violations);

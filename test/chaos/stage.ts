@@ -1,124 +1,162 @@
-/** One source, every real sink, and the workers between them. Connections to the databases, Kafka and the catalog can be cut. */
-import { join } from "node:path";
+/** A sharded bank under load, its sinks, and the workers between them. */
 import { setTimeout } from "node:timers/promises";
-import { startHadoop } from "../servers/hadoop.ts";
-import { startIceberg } from "../servers/iceberg.ts";
-import { startKafka } from "../servers/kafka.ts";
-import { startMysql } from "../servers/mysql.ts";
-import { startPostgres } from "../servers/postgres.ts";
-import { startProxy } from "../servers/proxy.ts";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { wholeNumber } from "../../cli/invocation.ts";
+import { run } from "../servers/process.ts";
 import { startTemporal } from "../servers/temporal.ts";
-import { startValkey } from "../servers/valkey.ts";
-import { accountTable } from "../pipeline/workload.ts";
-import { createCaptureAccount, queryMysql } from "../support/mysql.ts";
-import { createTunnel } from "../support/tunnel.ts";
-import { startReaders } from "../warehouse/readers.ts";
+import { createTunnel, TUNNEL_MAIN } from "../support/tunnel.ts";
+import { startCalendar, TOLERATED_DAYS } from "./calendar.ts";
+import { type EngineName, ENGINES } from "./engines.ts";
+import { Load } from "./load.ts";
+import { SINK_NAMES, type SinkName, startSinks } from "./sinks.ts";
+import { startSource } from "./source.ts";
+import { type Row, RULES } from "./tables.ts";
+import { createWorker, type Deliveries } from "./workers.ts";
 
 export const PIPELINE = "chaos";
-export const ACCOUNTS = 1500;
-/** All of the target's tables share one file of a fixed size, so that it can be filled. */
-const SMALL_DISK = [
-  "--innodb-file-per-table=OFF",
-  "--innodb-data-file-path=ibdata1:12M:autoextend:max:60M",
-  "--skip-log-bin",
-];
-const OTHER_TABLES = `
-  CREATE TABLE scratch_log (id INT PRIMARY KEY, note VARCHAR(9));
-  CREATE TABLE scratch_count (id INT PRIMARY KEY, note INT); INSERT INTO scratch_count VALUES (1, 0);
-  CREATE FUNCTION next_id() RETURNS INT DETERMINISTIC BEGIN
-    UPDATE scratch_count SET note = note + 1; RETURN (SELECT note FROM scratch_count); END;
-  CREATE TABLE scratch_bag AS SELECT id, CAST(0 AS CHAR(9)) AS note FROM account UNION ALL SELECT 2, '0';
-  CREATE TABLE scratch_price (id INT PRIMARY KEY, name CHAR(1), note DECIMAL(9, 2)); INSERT INTO scratch_price VALUES (1, 'a', 1.26);
-  CREATE DATABASE other; CREATE TABLE other.t (id INT PRIMARY KEY)`;
+/** Temporal asks a workflow to continue as new after so many events. Its default would take hours to reach. */
+export const HISTORY_EVENTS = 500;
+const RELEASED_SINKS: SinkName[] = ["mysql", "postgres", "kafka", "redis", "duckdb", "hive"];
+
+export interface StageOptions {
+  seed: number;
+  source: EngineName;
+  shards: number;
+  sinks: SinkName[];
+  /** For the sinks to catch up, in seconds. */
+  patience: number;
+}
+
+export const withStageOptions = (command: Command) =>
+  command
+    .option("--seed <n>", "also decides on GTIDs, parallel apply and which source fails over", wholeNumber(0), 1)
+    .addOption(new Option("--source <engine>").choices(Object.keys(ENGINES)).default("mysql"))
+    .option("--shards <n>", "the source's servers", wholeNumber(1, 9), 2)
+    .option(
+      "--sinks <names>",
+      `"all", or some of ${SINK_NAMES}`,
+      sinkNames,
+      sinkNames("mysql,postgres,kafka,debezium,redis,duckdb"),
+    )
+    .option("--patience <seconds>", "how long the sinks may take to catch up", wholeNumber(1), 240);
+
+function sinkNames(text: string): SinkName[] {
+  const names = text === "all" ? [...SINK_NAMES] : (text.split(",") as SinkName[]);
+  if (names.every((name) => SINK_NAMES.includes(name))) return names;
+  throw new InvalidArgumentError(`The sinks are ${SINK_NAMES}.`);
+}
+
+interface Extras {
+  workers: number;
+  hasStandby: boolean;
+  hasCalendar: boolean;
+  /** The command line of the release that it begins with. */
+  release?: string;
+  note(text: string): void;
+}
+
+/** Repeats a request while Temporal is away. */
+export async function persist<Result>(request: () => Promise<Result>): Promise<Result> {
+  for (const deadline = Date.now() + 120_000; ; await setTimeout(300)) {
+    try {
+      return await request();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
 
 export type Stage = Awaited<ReturnType<typeof setStage>>;
 
-export async function setStage({
-  gtid,
-  withHadoop,
-  withIceberg,
-}: Record<"gtid" | "withHadoop" | "withIceberg", boolean>) {
-  const kafkaProxy = await startProxy(0);
-  const [source, ods, pg, kafka, valkey, temporal, hadoop, catalog] = await Promise.all([
-    startMysql({ gtid }),
-    startMysql({ durable: true, flags: [...SMALL_DISK, "--max-allowed-packet=1M"] }),
-    startPostgres(),
-    startKafka({ advertisedPort: kafkaProxy.port }),
-    startValkey(),
-    startTemporal(),
-    withHadoop ? startHadoop() : undefined,
-    withIceberg ? startIceberg() : undefined,
+export async function setStage({ seed, shards, patience, ...options }: StageOptions, extras: Extras) {
+  const calendar = extras.hasCalendar ? await startCalendar() : undefined;
+  const [temporal, allSinks, ...sources] = await Promise.all([
+    startTemporal({ flags: [`--dynamic-config-value=limit.historyCount.suggestContinueAsNew=${HISTORY_EVENTS}`] }),
+    startSinks(options.sinks, seed),
+    ...Array.from({ length: shards }, (_, number) =>
+      startSource(ENGINES[options.source], number, {
+        gtid: seed % 4 < 2,
+        isPaired: extras.hasStandby && number === seed % shards,
+        env: calendar?.env,
+      }),
+    ),
   ]);
-  kafkaProxy.moveTo({ port: Number(kafka.brokers[0].split(":")[1]) });
-  const proxies = {
-    source: await startProxy(source.port),
-    ods: await startProxy(ods.port),
-    pg: await startProxy(pg.port),
-    events: kafkaProxy,
-    ...(catalog && { iceberg: await startProxy(catalog.port) }),
-  };
-  await queryMysql(source.url, `CREATE DATABASE bank; USE bank; ${accountTable(ACCOUNTS)} ${OTHER_TABLES}`);
-
-  const sinks = {
-    // In clear text, so that the proxy can tell a commit.
-    ods: { type: "mysql", url: proxies.ods.through(ods.url), tls: false },
-    pg: { type: "postgres", url: proxies.pg.through(pg.url), parallel: { by: "row", channels: 3 } },
-    events: { type: "kafka", brokers: kafka.brokers.map(kafkaProxy.through), partitions: 2 },
-    cache: {
-      type: "plugin",
-      module: join(import.meta.dirname, "../../examples/plugins/redis-cache.ts"),
-      options: { url: valkey.url },
-    },
-    local: { type: "duckdb", path: "./warehouse", syncInterval: "1s" },
-    ...(catalog && {
-      iceberg: {
-        type: "iceberg",
-        catalog: proxies.iceberg!.through(catalog.catalog),
-        path: "./iceberg",
-        syncInterval: "1s",
-      },
-    }),
-    ...(hadoop && {
-      lake: { type: "hive", webhdfs: hadoop.webhdfs, hiveserver: hadoop.hiveserver, path: "/lake", syncInterval: "3s" },
-    }),
-  };
-  const tunnel = await createTunnel(temporal, {
-    connections: {
-      crm: { type: "mysql", url: proxies.source.through(await createCaptureAccount(source.url)) },
-      ...sinks,
-    },
+  let { release } = extras;
+  const sinks = () => allSinks.filter(({ name }) => !release || RELEASED_SINKS.includes(name));
+  const settings = () => ({
+    connections: Object.fromEntries([...sources, ...sinks()].map(({ name, settings }) => [name, settings])),
     pipelines: {
       [PIPELINE]: {
-        from: "crm",
-        to: Object.keys(sinks),
-        tables: ["bank.*"],
-        backfill: { chunkRows: 200, rowsPerSecond: 1500 },
+        from: sources.map(({ name }) => name),
+        to: sinks().map(({ name }) => name),
+        tables: RULES,
+        timezone: calendar?.zone.name,
+        // So a table of some hundred rows counts as large.
+        backfill: { chunkRows: 200 },
         onLostPosition: "resync",
+        ...(release ? { acceptMissingCascades: true } : calendar && { clockTolerance: `${TOLERATED_DAYS}d` }),
       },
     },
   });
-  function startWorker() {
-    const worker = tunnel.spawnWith(["--import", join(import.meta.dirname, "clock-jump.mjs")], "worker");
-    // The signal would end a process that has yet to listen for it.
-    const loaded = setTimeout(2000);
-    return { ...worker, shiftClock: () => loaded.then(() => worker.signal("SIGUSR2")) };
+  const tunnel = await createTunnel(temporal, settings());
+  const deliveries: Deliveries = new Map();
+  const workers = await Promise.all(
+    Array.from({ length: extras.workers }, (_, number) =>
+      createWorker(`worker${number}`, tunnel, temporal, deliveries),
+    ),
+  );
+  const main = () => release ?? TUNNEL_MAIN;
+  const startWorkers = () => Promise.all(workers.map((worker) => worker.start(main())));
+
+  async function wait() {
+    if (!release) return tunnel.wait(PIPELINE, patience);
+    await run(process.execPath, [release, "wait", PIPELINE, `--timeout=${patience}`], workers[0].options);
   }
-  const workers = [startWorker(), startWorker()];
-  await tunnel.startWorkflow(PIPELINE);
+
   return {
-    source,
-    ods,
-    pg,
-    kafka,
-    valkey,
+    engine: options.source,
+    patience,
     temporal,
-    hadoop,
-    catalog,
-    readers: catalog && (await startReaders(catalog.catalog)),
-    proxies,
+    sources,
+    sinks,
+    calendar,
     tunnel,
     workers,
-    startWorker,
-    sinks: Object.keys(sinks),
+    deliveries,
+    main,
+    wait,
+    load: new Load(
+      sources,
+      seed,
+      () => calendar?.shift() ?? 0,
+      (error) => extras.note(`The load met: ${error}`),
+    ),
+    /** The days that have ended since the last judgement, with some tables' rows at their end. */
+    endedDays: new Map<string, Map<string, Row[]>>(),
+    /** On this machine's clock, if it began with the release. */
+    upgradedAt: undefined as number | undefined,
+    signal: (name: string, payload?: object) => persist(() => tunnel.signal(PIPELINE, name, payload)),
+
+    async begin() {
+      await Promise.all([startWorkers(), tunnel.startWorkflow(PIPELINE)]);
+      await wait();
+      // So a copy of these lasts long enough to be struck.
+      for (const { schema } of sources)
+        await this.signal("throttle", { table: `${schema}.account`, rowsPerSecond: 500 });
+    },
+
+    /** As the changelog says. It also adds the sinks that the release lacked. */
+    async upgrade() {
+      await Promise.all(workers.map((worker, at) => worker.end(at === 0 ? "SIGTERM" : "SIGKILL")));
+      [release, this.upgradedAt] = [undefined, Date.now()];
+      tunnel.write(settings());
+      await startWorkers();
+    },
+
+    async close() {
+      for (const { readers } of allSinks) readers?.stop();
+      await Promise.all(workers.map((worker) => (worker.hasDied() ? undefined : worker.end("SIGKILL"))));
+      await tunnel.close();
+    },
   };
 }

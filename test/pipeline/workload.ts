@@ -1,8 +1,8 @@
 /** Concurrent random transactions on a source, and a record of them that owes nothing to the log or to the product. */
 import { setTimeout } from "node:timers/promises";
-import type { Connection } from "mysql2/promise";
 import { seededRandom } from "../sources/history.ts";
-import { connectMysql, queryMysql } from "../support/mysql.ts";
+import { connectMysql } from "../support/mysql.ts";
+import { accountOf } from "./checker.ts";
 
 export const WRITERS = 3;
 
@@ -19,13 +19,22 @@ export interface Change {
   after?: Account;
 }
 
+/** A connection to any engine. A query may hold several statements. */
+export interface Session {
+  query(sql: string): Promise<any[]>;
+  destroy(): void;
+}
+
+export async function mysqlSession(url: string): Promise<Session> {
+  const connection = (await connectMysql(url)).on("error", () => {});
+  return { query: async (sql) => (await connection.query<any[]>(sql))[0], destroy: () => connection.destroy() };
+}
+
 /** Every transaction keeps the sum of the amounts at 0. */
 export const accountTable = (rows: number) => `
-  CREATE TABLE account (id BIGINT PRIMARY KEY, version BIGINT NOT NULL, amount BIGINT NOT NULL, UNIQUE KEY (version));
+  CREATE TABLE account (id BIGINT PRIMARY KEY, version BIGINT NOT NULL, amount BIGINT NOT NULL, UNIQUE (version));
   CREATE TABLE receipt (serial BIGINT PRIMARY KEY);
-  SET SESSION cte_max_recursion_depth = ${rows};
-  INSERT INTO account WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ${rows})
-    SELECT 2 * i, -i, 0 FROM n;`;
+  INSERT INTO account VALUES ${Array.from({ length: rows }, (_, at) => `(${2 * (at + 1)}, ${-(at + 1)}, 0)`)};`;
 
 /** Each writer has keys of its own, so the order of its transactions is the order of each key's changes. */
 export class Workload {
@@ -40,7 +49,8 @@ export class Workload {
   private readonly random: (bound: number) => number;
 
   constructor(
-    private readonly url: string,
+    /** A MySQL url, or what opens a session. */
+    private readonly source: string | (() => Promise<Session>),
     private readonly rows: number,
     seed = 1,
   ) {
@@ -60,12 +70,13 @@ export class Workload {
 
   /** After the source has gone back to a backup. Every row gets a new version, so that no change's name comes twice. */
   async startOver(): Promise<void> {
-    await queryMysql(this.url, `UPDATE account SET version = -id - ${++this.serial * 1e6}`);
+    const session = await this.connect();
+    await session.query(`UPDATE account SET version = -id - ${++this.serial * 1e6}`);
     this.accounts.clear();
-    for (const { id, version, amount } of await queryMysql<Account>(this.url, "SELECT * FROM account"))
-      this.accounts.set(id, { id, version, amount });
-    const receipts = await queryMysql<{ serial: number }>(this.url, "SELECT * FROM receipt ORDER BY 1");
-    this.receipts.splice(0, Infinity, ...receipts.map(({ serial }) => serial));
+    for (const row of await session.query("SELECT * FROM account")) this.accounts.set(Number(row.id), accountOf(row)!);
+    const receipts = await session.query("SELECT * FROM receipt ORDER BY 1");
+    this.receipts.splice(0, Infinity, ...receipts.map(({ serial }) => Number(serial)));
+    session.destroy();
   }
 
   private async write(writer: number, mostPauseMilliseconds: number): Promise<void> {
@@ -82,8 +93,8 @@ export class Workload {
       while (outcome === undefined) {
         connection.destroy();
         connection = await this.connect();
-        outcome = await connection.query<any[]>(`SELECT 1 FROM receipt WHERE serial = ${receipt} FOR UPDATE`).then(
-          ([rows]) => rows.length > 0,
+        outcome = await connection.query(`SELECT 1 FROM receipt WHERE serial = ${receipt} FOR UPDATE`).then(
+          (rows) => rows.length > 0,
           () => undefined,
         );
       }
@@ -102,10 +113,10 @@ export class Workload {
     }
   }
 
-  private async connect(): Promise<Connection> {
-    for (;;) {
-      const connection = await connectMysql(this.url).catch(() => undefined);
-      if (connection) return connection.on("error", () => {});
+  private async connect(): Promise<Session> {
+    for (const { source } = this; ;) {
+      const session = await (typeof source === "string" ? mysqlSession(source) : source()).catch(() => undefined);
+      if (session) return session;
       if (this.isStopping) throw new Error("The source is down, so a transaction's outcome is unknown.");
       await setTimeout(200);
     }

@@ -14,6 +14,8 @@ export interface MysqlOptions {
   durable?: boolean;
   /** More options for mysqld. They override the ones set here. */
   flags?: string[];
+  /** More of its environment. */
+  env?: Record<string, string>;
 }
 
 const BASE_FLAGS = ["--no-defaults", `--user=${userInfo().username}`, "--character-set-server=utf8mb4"];
@@ -55,7 +57,7 @@ async function installMariadb() {
   return { version: "mariadb", bin: dirname(program), template, program };
 }
 
-export async function startMysql({ gtid = false, durable = false, flags = [], ...options }: MysqlOptions = {}) {
+export async function startMysql({ gtid = false, durable = false, flags = [], env, ...options }: MysqlOptions = {}) {
   const { version, bin, template, program } = await installMysql(options.version);
   return startServer("mysql", async ({ folder, launch }) => {
     const port = await freePort();
@@ -77,6 +79,7 @@ export async function startMysql({ gtid = false, durable = false, flags = [], ..
         ...(durable ? [] : NO_SYNC_FLAGS),
         ...flags,
       ],
+      options: { env: { ...process.env, ...env } },
       // That build of 5.7 lacks the texts of its messages.
       ready: (log) =>
         version === "5.7" ? queryMysql(url, "SELECT 1").then(Boolean) : log.includes("ready for connections"),
@@ -90,6 +93,7 @@ export async function startMysql({ gtid = false, durable = false, flags = [], ..
       pid: mysqld.pid,
       // A clean shutdown, since a kill would lose the commits that were not synced.
       restart: (whileDown?: () => unknown) => mysqld.restart("SIGTERM", whileDown),
+      crash: () => mysqld.restart("SIGKILL"),
     };
   });
 }

@@ -4,7 +4,7 @@ import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 /** A loopback address in front of a loopback server, through which its connections can be delayed and cut. */
 export async function startProxy(serverPort: number, { delayMilliseconds = 0 } = {}) {
   const sockets = new Set<Socket>();
-  let [bytesFromServer, isBlocked] = [0, false];
+  let [bytesFromServer, isBlocked, isPartitioned] = [0, false, false];
   let trap: { isCommit(request: Buffer): boolean; sprung(): void } | undefined;
   const listener = createServer({ noDelay: true }, (client) => {
     if (isBlocked) return void client.destroy();
@@ -14,6 +14,7 @@ export async function startProxy(serverPort: number, { delayMilliseconds = 0 } =
       [server, client],
     ]) {
       sockets.add(one.on("error", () => other.destroy()).on("close", () => sockets.delete(one)));
+      if (isPartitioned) one.cork();
     }
     client.pipe(server);
     // A server that only writes, as to a log reader, would never notice a mere end of its input.
@@ -45,6 +46,15 @@ export async function startProxy(serverPort: number, { delayMilliseconds = 0 } =
       isBlocked = true;
       cut();
       await work().finally(() => (isBlocked = false));
+    },
+    /** What either end sends meanwhile, also on a new connection, arrives afterwards. */
+    async whilePartitioned(work: () => Promise<unknown>) {
+      isPartitioned = true;
+      for (const socket of sockets) socket.cork();
+      await work().finally(() => {
+        isPartitioned = false;
+        for (const socket of sockets) socket.uncork();
+      });
     },
     /** The next such request reaches the server, and its connection is cut in place of the reply. */
     loseReplyTo: (isCommit: (request: Buffer) => boolean) =>

@@ -13,7 +13,11 @@ async function waitsAfter(rows: number[], isStream: boolean) {
     if (progress.rows === undefined) return ended.abort();
     throw new Error("The connection is lost.");
   }
-  const task = new Task("owner", { work, watch: () => () => {}, blame: () => false, left() {}, idle() {} }, ended.signal);
+  const task = new Task(
+    "owner",
+    { work, watch: () => () => {}, blame: () => false, left() {}, idle() {} },
+    ended.signal,
+  );
   task.add([{} as any]);
   await task.running;
   return waits.splice(0).slice(0, rows.length);
