@@ -6,6 +6,7 @@ import { z } from "zod";
 import { createProgram } from "../cli/program.ts";
 import { connectionSettings } from "../schemas/config/file.ts";
 import { pipelineSettings } from "../schemas/config/pipeline.ts";
+import { groupBy } from "../schemas/group-by.ts";
 
 type Schema = z.core.JSONSchema.JSONSchema;
 
@@ -33,6 +34,17 @@ function describedMapping(setting: Schema): Schema | undefined {
   for (const [name, each] of all) properties[name] = properties[name] ? { anyOf: [properties[name], each] } : each;
   const required = Object.keys(properties).filter((name) => mappings.every((each) => each.required?.includes(name)));
   return { properties, required };
+}
+
+const ROLE = /(?<=\|)(As a sink|As a source|In database sinks): (.)/;
+
+/** Takes each setting's rows. Settings whose meaning starts with a role go last, under a row that names it. */
+function byRole(settings: string[][]): string[] {
+  const groups = groupBy(settings, ([first]) => ROLE.exec(first)?.[1] ?? "");
+  return [...groups.keys()].sort().flatMap((role) => [
+    ...(role ? [row(`**${role}**`, "", "")] : []),
+    ...groups.get(role)!.flat().map((text) => text.replace(ROLE, (_, _role, letter: string) => letter.toUpperCase())),
+  ]);
 }
 
 function settingsReference(): string {
@@ -63,13 +75,13 @@ function settingsReference(): string {
 
   const firstSections = new Map<string, string>();
   function section(title: string, mapping: Schema): string {
-    const rows: string[] = [];
+    const rows: string[][] = [];
     const shared = new Map<string, string[]>();
     for (const entry of settingsOf(mapping).filter(([name]) => name !== "type")) {
       const key = identityOf(entry);
       const first = firstSections.get(key);
       if (first) shared.set(first, [...(shared.get(first) ?? []), code(entry[0])]);
-      else rows.push(...rowsOf(mapping, entry));
+      else rows.push(rowsOf(mapping, entry));
       firstSections.set(key, first ?? title);
     }
     const references = [...shared].map(([first, names]) =>
@@ -77,7 +89,7 @@ function settingsReference(): string {
         ? "It also takes the settings of [warehouses](#warehouses)."
         : `As for [${first}](#${first}): ${names.join(", ")}.`,
     );
-    const own = rows.length > 0 ? [table(["Setting", "Values", "Meaning"], rows)] : [];
+    const own = rows.length > 0 ? [table(["Setting", "Values", "Meaning"], byRole(rows))] : [];
     return [`## ${title}`, ...references, ...own].join("\n\n");
   }
 
