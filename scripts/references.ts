@@ -43,7 +43,10 @@ function byRole(settings: string[][]): string[] {
   const groups = groupBy(settings, ([first]) => ROLE.exec(first)?.[1] ?? "");
   return [...groups.keys()].sort().flatMap((role) => [
     ...(role ? [row(`**${role}**`, "", "")] : []),
-    ...groups.get(role)!.flat().map((text) => text.replace(ROLE, (_, _role, letter: string) => letter.toUpperCase())),
+    ...groups
+      .get(role)!
+      .flat()
+      .map((text) => text.replace(ROLE, (_, _role, letter: string) => letter.toUpperCase())),
   ]);
 }
 
