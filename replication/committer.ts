@@ -63,10 +63,10 @@ export class Committer {
 
   /** The tables that `work` creates are handed to the sink at its end, all at once. */
   async creatingTogether(work: () => Promise<void>): Promise<void> {
-    const creations: ShardStep[] = [];
-    this.creations = this.writer.createTables && creations;
+    if (!this.writer.createTables) return work();
+    const creations: ShardStep[] = (this.creations = []);
     await work().finally(() => (this.creations = undefined));
-    await this.writer.createTables?.(creations);
+    if (creations.length > 0) await this.writer.createTables(creations);
   }
 
   record([key, value]: [string, string | null]): void {

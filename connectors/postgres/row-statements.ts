@@ -9,7 +9,7 @@ export interface ArrayStatement {
 }
 
 /** With the type that its column has in the target, without bounds. */
-export type TypedField = Field & { storedType?: string };
+type TypedField = Field & { storedType?: string };
 
 /** The rows of the arrays as the table `given`, and each field's value in them. */
 function given({ source }: RowTable, all: Field[]) {

@@ -1,6 +1,5 @@
-import type { ShardStep } from "../../schemas/sink.ts";
 import { findColumn } from "../../schemas/table.ts";
-import { withFillStandIns } from "./alter.ts";
+import { type AlterStep, withFillStandIns } from "./alter.ts";
 import { namesIn } from "./compatibility.ts";
 import { alterTable } from "./database.ts";
 import type { TableChange } from "./dialect.ts";
@@ -11,10 +10,7 @@ import type { TargetTable } from "./target-table.ts";
 import { addChecks, checksSignature, dropChecks, keptStamps, rulesOf } from "./write-rules.ts";
 
 /** Adds columns to a copy that has yet to cut over. New indexes wait for the cutover. */
-export async function alterCopy(
-  table: TargetTable,
-  step: Extract<ShardStep, { action: "ALTER_TABLE" }>,
-): Promise<void> {
+export async function alterCopy(table: TargetTable, step: AlterStep): Promise<void> {
   const { connection, wanted } = table;
   const { dialect, session } = connection;
   const { target, origins } = await withFillStandIns(connection, step);

@@ -1,6 +1,6 @@
 import type { Value } from "../../schemas/cells.ts";
 import type { ShardStep, Target } from "../../schemas/sink.ts";
-import { type Column, findColumn, type TableDefinition } from "../../schemas/table.ts";
+import { type Column, findColumn, type Index, type TableDefinition } from "../../schemas/table.ts";
 import { hasKey, holds, namesIn, sameNames } from "./compatibility.ts";
 import { asHeldIn, convertedNames } from "./converted-columns.ts";
 import { type Connection, keepsDropped } from "./database.ts";
@@ -23,7 +23,7 @@ import {
 import type { TargetTable } from "./target-table.ts";
 import { addChecks, checksSignature, dropChecks, rulesOf } from "./write-rules.ts";
 
-type AlterStep = Extract<ShardStep, { action: "ALTER_TABLE" }>;
+export type AlterStep = Extract<ShardStep, { action: "ALTER_TABLE" }>;
 
 const stepId = ({ transaction, statement }: AlterStep): string =>
   digest(transaction.source, transaction.eventId, statement);
@@ -199,11 +199,9 @@ async function reshape(table: TargetTable, step: AlterStep, dropped: string[]): 
   const primaryNames = primary ? namesIn(primary) : [];
   const oldKey = previous.key.map((name) => newName(step, name));
   const keyChanges = generated ? primaryNames.join() !== wanted.key.join() : !sameNames(oldKey, wanted.key);
-  const dropsKey = keyChanges && primary && (generated || !primaryNames.some((name) => isUsersOwn(name)));
+  const isUsersOwn = (name: string) => !findColumn(wanted, name) && !dropped.includes(name);
+  const dropsKey = keyChanges && primary && (generated || !primaryNames.some(isUsersOwn));
   const addsKey = keyChanges && wanted.key.length > 0 && (dropsKey || generated || !hasKey(stored, wanted.key));
-  function isUsersOwn(name: string): boolean {
-    return !findColumn(wanted, name) && !dropped.includes(name);
-  }
 
   const changes = obsoleteIndexes(stored, previous, wanted, step);
   if (dropsKey) changes.push({ action: "dropKey", name: primary.name });
@@ -212,12 +210,8 @@ async function reshape(table: TargetTable, step: AlterStep, dropped: string[]): 
     else changes.push(...table.leave(column));
   }
   const shared = namesIn(stored).filter((name) => findColumn(wanted, name));
-  const reordered =
-    table.followsExactly &&
-    shared.join() !==
-      namesIn(wanted)
-        .filter((name) => shared.includes(name))
-        .join();
+  const wantedOrder = namesIn(wanted).filter((name) => shared.includes(name));
+  const reordered = table.followsExactly && shared.join() !== wantedOrder.join();
   const fills: [Column, Value][] = [];
   const ruled: Column[] = [];
   wanted.columns.forEach((column, index) => {
@@ -273,11 +267,11 @@ function newName({ origins, target }: AlterStep, name: string): string {
 
 /** Those that came from the source, which no longer has them. The user's own stay. */
 function obsoleteIndexes(stored: StoredTable, previous: TableDefinition, wanted: TableDefinition, step: AlterStep) {
-  const signature = (index: TableDefinition["indexes"][number], rename: (name: string) => string) =>
+  const signature = (index: Index, rename: (name: string) => string) =>
     indexSignature({ ...index, columns: index.columns.map((part) => ({ ...part, name: rename(part.name) })) });
   const earlier = new Set(previous.indexes.map((index) => signature(index, (name) => newName(step, name))));
   const current = new Set(wanted.indexes.map(indexSignature));
-  const cameFromSource = (index: TableDefinition["indexes"][number]) =>
+  const cameFromSource = (index: Index) =>
     earlier.has(signature(index, (name) => (findColumn(wanted, name) ? name : "")));
   return stored.indexes
     .filter((index) => !index.primary && cameFromSource(index) && !current.has(indexSignature(index)))

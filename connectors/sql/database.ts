@@ -22,11 +22,17 @@ export const keepsDropped = ({ context }: Database): boolean => context.settings
 /** See `ownName`. */
 const salted = (table: TableDefinition) => ({ ...table, salt: randomUUID() });
 
-export async function createTable({ dialect, session }: Connection, table: TableDefinition, indexes: Index[] = []) {
-  await session.freeName?.(table);
-  const ofSchema = (await session.hasSchema(table.schema)) ? [] : dialect.createSchema(table.schema);
-  for (const statement of [...ofSchema, ...dialect.createTable(salted(table), distinctIndexes(indexes))])
-    await session.execute(statement);
+/** Comes before a table gets this name. */
+export async function makeRoomFor({ dialect, session }: Connection, name: TableName): Promise<void> {
+  await session.freeName?.(name);
+  if (await session.hasSchema(name.schema)) return;
+  for (const statement of dialect.createSchema(name.schema)) await session.execute(statement);
+}
+
+export async function createTable(connection: Connection, table: TableDefinition, indexes: Index[] = []) {
+  const { dialect, session } = connection;
+  await makeRoomFor(connection, table);
+  for (const statement of dialect.createTable(salted(table), distinctIndexes(indexes))) await session.execute(statement);
 }
 
 export async function alterTable({ dialect, session }: Connection, table: TableDefinition, changes: TableChange[]) {

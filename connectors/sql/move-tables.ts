@@ -6,7 +6,7 @@ import type { Transaction } from "../../schemas/change.ts";
 import { isSameKeeping, keepsPast } from "../../schemas/keeping.ts";
 import type { Move } from "../../schemas/sink.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
-import { type Connection, createTable, dropTableIfExists, keepsDropped } from "./database.ts";
+import { type Connection, createTable, dropTableIfExists, keepsDropped, makeRoomFor } from "./database.ts";
 import { needsCopy } from "./failures.ts";
 import { hasOriginals, moveOriginals } from "./originals.ts";
 import { moveCounts } from "./remarks.ts";
@@ -27,11 +27,7 @@ export async function moveTables(connection: Connection, moves: Move[], transact
   async function rename(): Promise<TableState[] | undefined> {
     const { states, inTheWay } = (await ownTables(connection, moves)) ?? {};
     if (!states || !inTheWay) return undefined;
-    for (const schema of new Set(moves.map(({ to }) => to.definition.schema))) {
-      for (const sql of (await session.hasSchema(schema)) ? [] : dialect.createSchema(schema))
-        await session.execute(sql);
-    }
-    for (const { to } of moves) await session.freeName?.(to.definition);
+    for (const { to } of moves) await makeRoomFor(connection, to.definition);
     if (!(await session.describe(before))) await createTable(connection, emptyTable(before, moves[0].to.definition));
     await state.set("move", key, { step, states, isDone: false });
     await session.commit();

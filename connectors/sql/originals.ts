@@ -1,45 +1,30 @@
 /** The exact values that stand-ins have replaced. They are written in the commit of their rows, and go with them. */
-import { Cells, type Value } from "../../schemas/cells.ts";
+import type { Value } from "../../schemas/cells.ts";
 import { type ChangeBatch, NO_IMAGE } from "../../schemas/change.ts";
 import { keepsPast } from "../../schemas/keeping.ts";
 import { addCounts } from "../../schemas/remarks.ts";
 import type { Move, Target } from "../../schemas/sink.ts";
-import { type Column, qualifiedName, shardName, type TableDefinition } from "../../schemas/table.ts";
+import { type Column, qualifiedName, shardName } from "../../schemas/table.ts";
 import type { Connection, Database } from "./database.ts";
 import { tableFailure } from "./failures.ts";
+import { compare, ownTable, readRows, rowTableOf, textColumn, writeRows } from "./own-tables.ts";
 import type { PreparedTarget } from "./prepared-target.ts";
-import { Rows, type RowTable } from "./rows.ts";
 import { seqnoText } from "./stamps.ts";
 import { type Replacements, withStandIns } from "./stand-ins.ts";
 import { digest, targetDigest } from "./tables.ts";
 
-const text = (name: string, length?: number): Column => ({ name, kind: "text", length, nullable: false });
-const [TARGET_ID, ROW_ID, COLUMN] = [text("target_id", 20), text("row_id", 20), text("column_name", 128)];
+const KEY = [textColumn("target_id", 20), textColumn("row_id", 20), textColumn("column_name", 128)];
+const [TARGET_ID, , COLUMN] = KEY;
 const COPIES: Column = { name: "copies", kind: "integer", bits: 32, nullable: false };
 
 /** A stored format. `row_key` is a JSON object, and `original` a JSON string. */
-export const ORIGINALS_TABLE: TableDefinition = {
-  engine: "mysql",
-  schema: "data_tunnel",
-  table: "originals_v1",
-  columns: [
-    TARGET_ID,
-    ROW_ID,
-    COLUMN,
-    text("table_name", 300),
-    text("shard", 300),
-    text("row_key"),
-    text("original"),
-    COPIES,
-  ],
-  key: [TARGET_ID.name, ROW_ID.name, COLUMN.name],
-  indexes: [],
-  foreignKeys: [],
-  comment: "The values that Data Tunnel replaced by stand-ins",
-};
-
-const FIELDS = ORIGINALS_TABLE.columns.map((column, cell) => ({ ...column, cell }));
-const ORIGINAL_ROWS: RowTable = { name: ORIGINALS_TABLE, source: "mysql", fields: FIELDS, key: FIELDS.slice(0, 3) };
+export const ORIGINALS_TABLE = ownTable(
+  "originals_v1",
+  KEY,
+  [textColumn("table_name", 300), textColumn("shard", 300), textColumn("row_key"), textColumn("original"), COPIES],
+  "The values that Data Tunnel replaced by stand-ins",
+);
+const ORIGINAL_ROWS = rowTableOf(ORIGINALS_TABLE);
 const ROWS_PER_READ = 500;
 
 const textOf = (value: Value): string | null => (Buffer.isBuffer(value) ? value.toString("base64") : value);
@@ -53,6 +38,10 @@ export class Originals {
   >();
 
   constructor(private readonly database: Database) {}
+
+  get hasChanges(): boolean {
+    return this.changes.size > 0;
+  }
 
   /** Gives the batch with its stand-ins. `prepared` has an entry for each of its tables. */
   take(batch: ChangeBatch<Target>, prepared: PreparedTarget[]): ChangeBatch<Target> {
@@ -91,13 +80,8 @@ export class Originals {
 
   async write(connection: Connection): Promise<void> {
     await this.addStoredCopies(connection);
-    const [cells, deleted, written] = [new Cells(), new Rows(), new Rows()];
-    for (const { values, copies } of this.changes.values()) {
-      (copies > 0 ? written : deleted).add(cells, cells.count);
-      for (const value of [...values, String(copies)]) cells.addText(value);
-    }
-    if (deleted.count > 0) await connection.session.deleteByKey(ORIGINAL_ROWS, deleted);
-    if (written.count > 0) await connection.session.upsert(ORIGINAL_ROWS, written);
+    const rows = [...this.changes.values()].map(({ values, copies }) => [...values, copies > 0 ? String(copies) : null]);
+    await writeRows(connection, ORIGINAL_ROWS, rows);
   }
 
   private count(prepared: PreparedTarget, replacements: Replacements): void {
@@ -159,27 +143,16 @@ export class Originals {
 
   private async addStoredCopies(connection: Connection): Promise<void> {
     const counted = [...this.changes.values()].filter(({ isCounted }) => isCounted);
-    const columns = [TARGET_ID, ROW_ID, COLUMN, COPIES];
+    const hasKey = (values: string[]) => KEY.map((column, at) => equals(connection, column, values[at])).join(" AND ");
     while (counted.length > 0) {
-      const conditions = counted.splice(0, ROWS_PER_READ).map(
-        ({ values }) =>
-          `(${columns
-            .slice(0, 3)
-            .map((column, at) => equals(connection, column, values[at]))
-            .join(" AND ")})`,
-      );
-      for await (const cells of connection.session.read({ ...ORIGINALS_TABLE, columns }, conditions.join(" OR "))) {
-        for (let cell = 0; cell < cells.count; cell += columns.length) {
-          const [target, row, column, copies] = cells.row(cell, columns) as string[];
-          this.changes.get(target + row + column)!.copies += Number(copies);
-        }
-      }
+      const conditions = counted.splice(0, ROWS_PER_READ).map(({ values }) => `(${hasKey(values)})`);
+      const stored = await readRows(connection, ORIGINALS_TABLE, [...KEY, COPIES], conditions.join(" OR "));
+      for (const [target, row, column, copies] of stored) this.changes.get(target + row + column)!.copies += Number(copies);
     }
   }
 }
 
-const equals = ({ dialect }: Database, column: Column, value: string): string =>
-  `${dialect.quote(column.name)} = ${dialect.literal(value, column, ORIGINALS_TABLE.engine)}`;
+const equals = (database: Database, column: Column, value: string): string => compare(database, column, "=", value);
 
 function condition(database: Database, target: Omit<Target, "phase">, columns?: string[]): string {
   const ofColumns = columns?.map((name) => equals(database, COLUMN, name)).join(" OR ");
@@ -202,7 +175,8 @@ export async function clearOriginals(connection: Connection, target: Omit<Target
 /** Gives each new name those of its old one, in place of its own. They pass through ids of `step`, since names may swap. */
 export async function moveOriginals(connection: Connection, moves: Move[], step: string): Promise<void> {
   const { dialect, session } = connection;
-  const [table, names] = [dialect.quoteTable(ORIGINALS_TABLE), FIELDS.map(({ name }) => dialect.quote(name))];
+  const { columns } = ORIGINALS_TABLE;
+  const [table, names] = [dialect.quoteTable(ORIGINALS_TABLE), columns.map(({ name }) => dialect.quote(name))];
   const passing = new Map<Target, string>();
   for (const [at, { from, to }] of moves.entries()) {
     if (!(await hasOriginals(connection, from))) continue;
@@ -212,7 +186,7 @@ export async function moveOriginals(connection: Connection, moves: Move[], step:
       table_name: qualifiedName(to.definition),
       shard: shardName(to.shard),
     };
-    const values = FIELDS.map((field, at) =>
+    const values = columns.map((field, at) =>
       own[field.name] ? dialect.literal(own[field.name], field, "mysql") : names[at],
     );
     await session.execute(

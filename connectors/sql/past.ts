@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import type { Transaction } from "../../schemas/change.ts";
 import { isSameKeeping, keepsPast } from "../../schemas/keeping.ts";
 import type { Target } from "../../schemas/sink.ts";
-import { findColumn, qualifiedName, type TableDefinition } from "../../schemas/table.ts";
+import { findColumn, qualifiedName } from "../../schemas/table.ts";
 import { namesIn } from "./compatibility.ts";
 import type { Connection, Database } from "./database.ts";
 import type { Dialect, TableChange } from "./dialect.ts";
@@ -117,7 +117,7 @@ export function hiddenColumns({ context: { hiding } }: Database, { definition, s
 /** Clearing history cannot be undone, so it is left to the user. `copiedAt` is given when a new copy has just come in. */
 export async function noteHiding(connection: Connection, target: Target, copiedAt?: Transaction): Promise<void> {
   const { dialect } = connection;
-  const definition: TableDefinition = target.definition;
+  const { definition } = target;
   const state = new State(connection);
   const [columns, earlier] = [hiddenColumns(connection, target), await state.get("hidden", targetDigest(target))];
   await state.set("hidden", targetDigest(target), columns.length > 0 ? { columns } : null);

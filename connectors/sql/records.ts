@@ -1,28 +1,18 @@
-import { Cells } from "../../schemas/cells.ts";
 import type { RecordChanges } from "../../schemas/sink.ts";
-import type { Column, TableDefinition } from "../../schemas/table.ts";
 import { type Connection, createTable } from "./database.ts";
 import { ORIGINALS_TABLE } from "./originals.ts";
-import { Rows, type RowTable } from "./rows.ts";
+import { compare, ownTable, readRows, rowsOf, rowTableOf, textColumn, writeRows } from "./own-tables.ts";
 
-const PIPELINE: Column = { name: "pipeline", kind: "text", length: 128, nullable: false };
-const KEY: Column = { name: "record_key", kind: "text", length: 500, nullable: false };
-const VALUE: Column = { name: "record_value", kind: "text", nullable: false };
+const [PIPELINE, KEY, VALUE] = [textColumn("pipeline", 128), textColumn("record_key", 500), textColumn("record_value")];
 
-/** The version of this layout is in the table's name, and that of each value is in the value. */
-export const RECORDS_TABLE: TableDefinition = {
-  engine: "mysql",
-  schema: "data_tunnel",
-  table: "records_v1",
-  columns: [PIPELINE, KEY, VALUE],
-  key: [PIPELINE.name, KEY.name],
-  indexes: [],
-  foreignKeys: [],
-  comment: "Checkpoints of Data Tunnel. Back them up together with the tables",
-};
-
-const FIELDS = RECORDS_TABLE.columns.map((column, cell) => ({ ...column, cell }));
-const RECORD_ROWS: RowTable = { name: RECORDS_TABLE, source: "mysql", fields: FIELDS, key: FIELDS.slice(0, 2) };
+/** A stored format. The version of each value is in the value. */
+export const RECORDS_TABLE = ownTable(
+  "records_v1",
+  [PIPELINE, KEY],
+  [VALUE],
+  "Checkpoints of Data Tunnel. Back them up together with the tables",
+);
+const RECORD_ROWS = rowTableOf(RECORDS_TABLE);
 
 const PREFIXES_PER_READ = 200;
 
@@ -42,7 +32,7 @@ export class Records {
 
   /** The keys with the prefix, under every name. */
   static async namesWith(connection: Connection, prefix: string): Promise<{ name: string; key: string }[]> {
-    const found = await readPairs(connection, [PIPELINE, KEY], range(connection, prefix));
+    const found = await readRows(connection, RECORDS_TABLE, [PIPELINE, KEY], range(connection, prefix));
     return found.filter(([, key]) => key.startsWith(prefix)).map(([name, key]) => ({ name, key }));
   }
 
@@ -53,7 +43,7 @@ export class Records {
     for (let first = 0; first < prefixes.length; first += PREFIXES_PER_READ) {
       const some = prefixes.slice(first, first + PREFIXES_PER_READ);
       const condition = some.map((prefix) => `(${ofName} AND ${range(connection, prefix)})`).join(" OR ");
-      for (const [key, value] of await readPairs(connection, [KEY, VALUE], condition)) {
+      for (const [key, value] of await readRows(connection, RECORDS_TABLE, [KEY, VALUE], condition)) {
         if (some.some((prefix) => key.startsWith(prefix))) records.set(key, value);
       }
     }
@@ -68,21 +58,12 @@ export class Records {
 
   /** Fails if the key is taken, also by a transaction that commits meanwhile. */
   insert(key: string, value: string): Promise<void> {
-    const [cells, rows] = [new Cells(), new Rows()];
-    rows.add(cells, 0);
-    for (const text of [this.name, key, value]) cells.addValue(text);
-    return this.connection.session.insert(RECORD_ROWS, rows);
+    return this.connection.session.insert(RECORD_ROWS, rowsOf([[this.name, key, value]]));
   }
 
-  async write(changes: RecordChanges): Promise<void> {
-    const cells = new Cells();
-    const [deleted, written] = [new Rows(), new Rows()];
-    for (const [key, value] of changes) {
-      (value === null ? deleted : written).add(cells, cells.count);
-      for (const text of [this.name, key, value]) cells.addValue(text);
-    }
-    if (deleted.count > 0) await this.connection.session.deleteByKey(RECORD_ROWS, deleted);
-    if (written.count > 0) await this.connection.session.upsert(RECORD_ROWS, written);
+  write(changes: RecordChanges): Promise<void> {
+    const rows = [...changes].map(([key, value]) => [this.name, key, value]);
+    return writeRows(this.connection, RECORD_ROWS, rows);
   }
 
   /** By key, since deleting a range would wait for other writers' records at its edge. */
@@ -92,17 +73,6 @@ export class Records {
     return keys;
   }
 }
-
-async function readPairs({ session }: Connection, columns: [Column, Column], condition: string) {
-  const pairs: [string, string][] = [];
-  for await (const cells of session.read({ ...RECORDS_TABLE, columns }, condition)) {
-    for (let cell = 0; cell < cells.count; cell += 2) pairs.push([cells.text(cell)!, cells.text(cell + 1)!]);
-  }
-  return pairs;
-}
-
-const compare = ({ dialect }: Connection, column: Column, operator: string, value: string): string =>
-  `${dialect.quote(column.name)} ${operator} ${dialect.literal(value, column, RECORDS_TABLE.engine)}`;
 
 /** Holds at least the keys with the prefix. Databases agree on the order of ASCII only. */
 function range(connection: Connection, prefix: string): string {

@@ -53,7 +53,7 @@ export function fittingDefault(
   return { value: kind === "bytes" ? bytes : value.constant };
 }
 
-export interface ColumnRules {
+interface ColumnRules {
   value?: Expression;
   isIdentity?: true;
   isStamped?: true;

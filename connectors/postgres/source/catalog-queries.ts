@@ -115,7 +115,7 @@ export interface TableRow {
 }
 
 /** Whether an UPDATE of the table `c` works once it is published. */
-export const HAS_IDENTITY_SQL = `(c.relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
+const HAS_IDENTITY_SQL = `(c.relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
   AND indisvalid AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))`;
 
 /** Every partition, with the table at the top of its tree. `pg_partition_tree` would wait for locks. */

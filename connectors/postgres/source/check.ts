@@ -3,6 +3,7 @@ import { type Problem, reportOf } from "../../../schemas/failure.ts";
 import { qualifiedName, type TableName } from "../../../schemas/table.ts";
 import type { Access } from "./access.ts";
 import { tableProblems } from "./fitness.ts";
+import { error, note, warning } from "./problems.ts";
 import type { Publication } from "./publication.ts";
 import type { Slots } from "./slots.ts";
 import { startFromProblems } from "./takeover.ts";
@@ -29,11 +30,6 @@ const FACTS_SQL = `SELECT pg_is_in_recovery() AS "isStandby",
     'synchronized_standby_slots')) AS settings,
   (SELECT count(*)::integer FROM pg_replication_slots WHERE NOT starts_with(slot_name, $1) AND NOT temporary) AS "otherSlots",
   EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical') AS "hasStandbys"`;
-
-const problem =
-  (severity: Problem["severity"]) =>
-  (message: string, remedy?: string): Problem => ({ severity, message, remedy });
-const [error, warning, note] = [problem("error"), problem("warning"), problem("note")];
 
 export async function checkSource(
   access: Access,

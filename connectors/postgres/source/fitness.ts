@@ -5,6 +5,7 @@ import { quoteName, quoteTable } from "../types.ts";
 import type { Access } from "./access.ts";
 import { PARTS_SQL } from "./catalog-queries.ts";
 import type { CatalogTable } from "./catalog.ts";
+import { error, warning } from "./problems.ts";
 
 /** What changes without DDL on the table. */
 interface Facts {
@@ -32,8 +33,6 @@ export async function tableProblems(access: Access, tables: CatalogTable[]): Pro
     return facts ? [...rightsProblems(access, table, facts), ...logProblems(access, table, facts)] : [];
   });
 }
-
-const error = (message: string, remedy: string): Problem => ({ severity: "error", message, remedy });
 
 /** Whether publishing it would make the application's own updates and deletes fail. */
 export function breaksWhenPublished({ row, definition }: CatalogTable): boolean {
@@ -97,9 +96,6 @@ function* logProblems(access: Access, table: CatalogTable, facts: Facts): Iterab
   } else if (definition.keyOnlyBefore && facts.hasLargeValues) {
     const message = `${name} has large values, which the log leaves out of an update that does not change them.`;
     if (access.keepsHistory(row)) yield error(message, setFull);
-    else {
-      const lookedUp = `${message} They are read from the table, so a later value may show a moment early.`;
-      yield { severity: "warning", message: lookedUp, remedy: setFull };
-    }
+    else yield warning(`${message} They are read from the table, so a later value may show a moment early.`, setFull);
   }
 }

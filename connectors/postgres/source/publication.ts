@@ -1,10 +1,11 @@
 /** The publication says which tables are in the log. One that an administrator made is only ever read. */
-import { Failure, type Problem } from "../../../schemas/failure.ts";
+import type { Problem } from "../../../schemas/failure.ts";
 import { qualifiedName, type TableName } from "../../../schemas/table.ts";
 import { quoteName, quoteTable } from "../types.ts";
 import type { Access } from "./access.ts";
 import type { CatalogTable } from "./catalog.ts";
 import { breaksWhenPublished } from "./fitness.ts";
+import { error } from "./problems.ts";
 
 interface PublicationRow {
   hasAllActions: boolean;
@@ -23,26 +24,19 @@ export class Publication {
   async problems(tables: CatalogTable[]): Promise<Problem[]> {
     const { publication: name } = this.access.settings;
     const found = await this.read();
-    const error = (message: string, remedy: string): Problem[] => [{ severity: "error", message, remedy }];
     if (name === undefined) return found ? [] : this.creationProblems();
     const [quoted, viaRoot] = [quoteName(name), "publish_via_partition_root = true"];
     if (!found) {
-      return error(
-        `The database has no publication named ${name}.`,
-        `Run: CREATE PUBLICATION ${quoted} FOR TABLE … WITH (${viaRoot});`,
-      );
+      const remedy = `Run: CREATE PUBLICATION ${quoted} FOR TABLE … WITH (${viaRoot});`;
+      return [error(`The database has no publication named ${name}.`, remedy)];
     }
     if (!found.hasAllActions) {
-      return error(
-        `The publication ${name} leaves out some kinds of change.`,
-        `Run: ALTER PUBLICATION ${quoted} SET (publish = 'insert, update, delete, truncate');`,
-      );
+      const remedy = `Run: ALTER PUBLICATION ${quoted} SET (publish = 'insert, update, delete, truncate');`;
+      return [error(`The publication ${name} leaves out some kinds of change.`, remedy)];
     }
     if (found.isViaRoot || tables.every(({ row }) => !row.partitions)) return [];
-    return error(
-      `The publication ${name} gives partitions under their own names.`,
-      `Run: ALTER PUBLICATION ${quoted} SET (${viaRoot});`,
-    );
+    const remedy = `Run: ALTER PUBLICATION ${quoted} SET (${viaRoot});`;
+    return [error(`The publication ${name} gives partitions under their own names.`, remedy)];
   }
 
   async create(): Promise<void> {
@@ -105,12 +99,6 @@ export class Publication {
     if (mayCreate && !isStandby) return [];
     const message = `A publication cannot be made ${isStandby ? "on a standby" : "without CREATE on the database"}.`;
     const remedy = "Have an administrator make one for the tables, and name it in the connection's `publication`.";
-    return [{ severity: "error", message, remedy }];
+    return [error(message, remedy)];
   }
-}
-
-/** Throws the first error. */
-export function refuse(problems: Problem[], shards?: string[]): void {
-  const { message, remedy = "" } = problems.find(({ severity }) => severity === "error") ?? {};
-  if (message !== undefined) throw new Failure({ kind: "stop", message, remedy, shards });
 }

@@ -78,7 +78,8 @@ export class Slots {
       `SELECT slot_name AS name, active AS "isActive", confirmed_flush_lsn AS from, coalesce(${FLUSHED_SQL} - restart_lsn, 0)::float8 AS "heldBytes",
          confirmed_flush_lsn IS NOT NULL AND (restart_lsn IS NULL OR wal_status = 'lost'
            OR to_jsonb(s) ->> 'conflicting' = 'true' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL) IS TRUE AS "isLost"
-       FROM pg_replication_slots s WHERE starts_with(slot_name, $1) AND database = current_database() ORDER BY 2 DESC`,
+       FROM pg_replication_slots s WHERE starts_with(slot_name, $1) AND database = current_database()
+       ORDER BY confirmed_flush_lsn DESC`,
       [prefix],
     );
     return rows.map((row) => ({ ...row, from: row.from === null ? undefined : lsnOf(row.from) }));

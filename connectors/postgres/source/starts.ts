@@ -12,7 +12,8 @@ import { PARTS_SQL } from "./catalog-queries.ts";
 import type { CatalogTable } from "./catalog.ts";
 import { tableProblems } from "./fitness.ts";
 import { type Lsn, lsnText, type PositionState } from "./points.ts";
-import { type Publication, refuse } from "./publication.ts";
+import { refuse } from "./problems.ts";
+import type { Publication } from "./publication.ts";
 import type { Identity, Status } from "./server.ts";
 import type { Slots } from "./slots.ts";
 

@@ -7,6 +7,7 @@ import type { Access } from "./access.ts";
 import { PARTS_SQL } from "./catalog-queries.ts";
 import type { CatalogTable } from "./catalog.ts";
 import { commitsIn } from "./log/history.ts";
+import { error } from "./problems.ts";
 import type { Slots } from "./slots.ts";
 import type { Starts } from "./starts.ts";
 
@@ -23,31 +24,29 @@ const ALTERED_SQL = `WITH ${PARTS_SQL}
 
 export async function startFromProblems(access: Access, slots: Slots, tables: CatalogTable[]): Promise<Problem[]> {
   const startFrom = startFromOf(access.context.settings, access.source);
-  const error = (message: string, remedy: string): Problem[] => [{ severity: "error", message, remedy }];
   if (startFrom === "now") return [];
   if (!("slot" in startFrom)) {
     const remedy = `Use \`startFrom: { slot: NAME }\` to go on where another tool's slot stands. ${WITHOUT}`;
-    return error(`${access.source} keeps only the log that a replication slot holds.`, remedy);
+    return [error(`${access.source} keeps only the log that a replication slot holds.`, remedy)];
   }
   const { slot: name } = startFrom;
   const [own, other] = [await slots.lasting(), await slots.named(name)];
   // The pipeline has gone on from there.
   if (own?.from !== undefined && (other?.from === undefined || own.from > other.from)) return [];
-  if (other?.from === undefined || other.isLost)
-    return error(
-      `The database has no usable slot ${name}.`,
-      `Name a logical one from \`pg_replication_slots\`. ${WITHOUT}`,
-    );
-  if (other.isActive) return error(`The slot ${name} is in use.`, "Stop the tool that reads it.");
+  if (other?.from === undefined || other.isLost) {
+    const remedy = `Name a logical one from \`pg_replication_slots\`. ${WITHOUT}`;
+    return [error(`The database has no usable slot ${name}.`, remedy)];
+  }
+  if (other.isActive) return [error(`The slot ${name} is in use.`, "Stop the tool that reads it.")];
   if (access.ownsPublication) {
     const remedy = "Set `publication` to the one that the slot was read with, such as `dbz_publication`.";
-    return error(`The log of ${name} can only be read through a publication that was there at the time.`, remedy);
+    return [error(`The log of ${name} can only be read through a publication that was there at the time.`, remedy)];
   }
   const values = [tables.map(({ row }) => row.oid), await access.publication(), name];
   const altered = new Set((await access.sessions.query<{ oid: number }>(ALTERED_SQL, values)).map(({ oid }) => oid));
   return tables
     .filter(({ row }) => altered.has(row.oid))
-    .flatMap(({ row }) =>
+    .map(({ row }) =>
       error(
         `${qualifiedName(row)}, its grants or its publication may have been changed since the place of the slot ${name}.`,
         `Let the tool that reads the slot run for another minute, and stop it again. ${WITHOUT}`,

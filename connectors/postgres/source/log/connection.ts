@@ -20,8 +20,6 @@ export class LogConnection {
   mayConfirm = false;
   readonly openedAt = performance.now();
   private confirmed = { now: 0n, next: 0n, at: performance.now() };
-  private readonly wire: Wire;
-  private readonly timer: NodeJS.Timeout;
 
   static async open(access: Access, copy: Copy, from: Lsn, twoPhase: boolean): Promise<LogConnection> {
     const publication = quoteName(await access.publication()).replaceAll("'", "''");
@@ -30,12 +28,11 @@ export class LogConnection {
     return new LogConnection(new Wire(access.sessions, copy.session, command), from);
   }
 
-  private constructor(wire: Wire, from: Lsn) {
-    this.wire = wire;
+  private constructor(private readonly wire: Wire, from: Lsn) {
     this.passed = from;
     // Also while a slow sink keeps it from reading, or the server would end the connection.
-    this.timer = setInterval(() => this.report(true), STATUS_MILLISECONDS).unref();
-    wire.session.socket.once("close", () => clearInterval(this.timer));
+    const timer = setInterval(() => this.report(true), STATUS_MILLISECONDS).unref();
+    wire.session.socket.once("close", () => clearInterval(timer));
   }
 
   /** False when no message has arrived. */

@@ -19,7 +19,7 @@ import type { Relation } from "./messages.ts";
 
 type Numbered = ColumnState & { column: Column };
 
-export const columnsOf = (definition: TableDefinition): Numbered[] =>
+const columnsOf = (definition: TableDefinition): Numbered[] =>
   stateOf(definition).columns.map((state, index) => ({ ...state, column: definition.columns[index] }));
 
 const byNumber = (definition: TableDefinition) => new Map(columnsOf(definition).map((each) => [each.number, each]));
@@ -149,8 +149,10 @@ function columnsBetween(before: TableDefinition, now: TableDefinition, relation:
   return [...columns.values()].sort((one, other) => one.number - other.number);
 }
 
-/** What must happen to the table before a row of this shape. `now` is absent once the table is dropped.
- * `announced` is the table or the partition that the log has described anew for the row, if any. */
+/**
+ * What must happen to the table before a row of this shape. `now` is absent once the table is dropped.
+ * `announced` is the table or the partition that the log has described anew for the row, if any.
+ */
 export function effectBefore(
   relation: Relation,
   announced: number | undefined,
