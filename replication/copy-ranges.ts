@@ -76,7 +76,7 @@ export async function copyRanges(copy: RangeCopy, outerSignal: AbortSignal): Pro
     const isWriterBusy = () => writing.activeCount > 0 || performance.now() < earlierWrittenAt + PATIENCE_MILLISECONDS;
     const deadline = performance.now() + LONGEST_TURN_WAIT_MILLISECONDS;
     while (reading[0] !== range && isWriterBusy() && performance.now() < deadline)
-      await setTimeout(PATIENCE_MILLISECONDS / 5, undefined, { signal });
+      await setTimeout(PATIENCE_MILLISECONDS / 5);
   }
 
   async function read(range: KeyRange): Promise<void> {

@@ -113,9 +113,16 @@ export class PostgresSession implements Session {
     return (await this.query(`SELECT 1 FROM ${quoteTable(table)} WHERE ${condition} LIMIT 1`)).length > 0;
   }
 
-  async insert({ name, fields }: RowTable, rows: Rows): Promise<void> {
+  insert(table: RowTable, rows: Rows): Promise<void> {
+    return this.load(table, [rows]);
+  }
+
+  async load({ name, fields }: RowTable, pieces: AsyncIterable<Rows> | Rows[]): Promise<void> {
+    async function* chunks() {
+      for await (const rows of pieces) yield* copyChunks(fields, rows);
+    }
     const copy = (await this.begun()).query(copyFrom(`COPY ${quoteTable(name)} (${nameList(fields)}) FROM STDIN`));
-    await pipeline(copyChunks(fields, rows), copy).catch(explainType);
+    await pipeline(chunks(), copy).catch(explainType);
   }
 
   async upsert(given: RowTable, rows: Rows, known?: number): Promise<Drift> {

@@ -1,11 +1,10 @@
 import type { Problem } from "../../schemas/failure.ts";
 import { isSameKeeping } from "../../schemas/keeping.ts";
 import type { Target } from "../../schemas/sink.ts";
-import { qualifiedName } from "../../schemas/table.ts";
 import { CONSENT_REMEDY, mayReplaceRows, othersRows, shardHasRows } from "./copy-steps.ts";
 import type { Connection } from "./database.ts";
 import { findOwner, isRival, OWNER_REMEDY, ownedMessage } from "./owners.ts";
-import { MIXED_KEEPING } from "./prepared-target.ts";
+import { mixedKeeping } from "./prepared-target.ts";
 import { RECORDS_TABLE } from "./records.ts";
 import { State, tableId } from "./state.ts";
 import { INCOMPATIBLE_REMEDY, TargetTable } from "./target-table.ts";
@@ -28,8 +27,7 @@ async function tableProblems(connection: Connection, targets: Target[]): Promise
   const tables = new Map(targets.map((target) => [tableId(target.definition), target]));
   for (const { definition } of targets) {
     if (isSameKeeping(definition.keeping, tables.get(tableId(definition))!.definition.keeping)) continue;
-    const message = `The rules that merge into ${qualifiedName(definition)} ${MIXED_KEEPING}`;
-    return [{ severity: "error", message, remedy: "Give them all the same." }];
+    return [{ severity: "error", ...mixedKeeping(definition) }];
   }
   for (const [id, target] of tables) {
     const table = new TargetTable(connection, target);

@@ -134,6 +134,8 @@ export interface Session {
 
   /** The bulk path. No row has the key of another, or of one in the table. */
   insert(table: RowTable, rows: Rows): Promise<void>;
+  /** The same as one statement, which takes the rows as they come. */
+  load?(table: RowTable, pieces: AsyncIterable<Rows>): Promise<void>;
   /**
    * Inserts each row, or overwrites the `fields` of the row that has its key. No two have one key.
    * The first `known` of them should be in the table and the others not, and it counts those for which that was wrong.

@@ -20,7 +20,10 @@ import { SHARD_COLUMN, targetDigest } from "./tables.ts";
 import { TargetTable } from "./target-table.ts";
 import { identityAdvance } from "./write-rules.ts";
 
-export const MIXED_KEEPING = "differ in `mode`, `commitTimeColumn` or `actionColumn`.";
+export const mixedKeeping = (table: TableDefinition) => ({
+  message: `The rules that merge into ${qualifiedName(table)} differ in \`mode\`, \`commitTimeColumn\` or \`actionColumn\`.`,
+  remedy: "Give them all the same.",
+});
 
 const [DIGIT_0, DIGIT_1] = Buffer.from("01");
 
@@ -38,12 +41,8 @@ export async function prepareTargets(
     const state = states.get(tableId(target.definition));
     const table = state ? new TargetTable(connection, target, state) : await TargetTable.open(connection, target);
     if (state && target.merged && !isSameKeeping(state.keeping, target.definition.keeping)) {
-      throw tableFailure(
-        "stop",
-        target,
-        `The rules that merge into ${qualifiedName(target.definition)} ${MIXED_KEEPING}`,
-        "Give them all the same.",
-      );
+      const { message, remedy } = mixedKeeping(target.definition);
+      throw tableFailure("stop", target, message, remedy);
     }
     const shadow = target.phase === "streaming" ? undefined : await findShadow(connection, target);
     const place = shadow ?? (await conversions.heldAs(connection, target));
@@ -89,7 +88,7 @@ export class PreparedTarget {
   readonly isHistory: boolean;
   /** Whether a soft delete comes with no values but the key. */
   readonly marksByKey: boolean;
-  private readonly table: RowTable;
+  readonly table: RowTable;
   private readonly marks: RowTable;
   /** For finding the rows that the source has now. */
   private readonly live: RowTable;
@@ -138,10 +137,6 @@ export class PreparedTarget {
       ["mysql", "postgres"].includes(definition.engine) || !state || state.generated || state.hasOwnColumns;
     this.advance = identityAdvance(database.dialect, definition, state?.rules);
     this.standIns = StandIns.of(database, target);
-  }
-
-  copy(session: Session, rows: Rows): Promise<void> {
-    return session.insert(this.table, rows);
   }
 
   async change(session: Session, changes: NetChanges): Promise<void> {

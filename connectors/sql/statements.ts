@@ -35,10 +35,16 @@ export class Statements {
     else this.collapse(target, batch, change, before, after);
   }
 
+  /** The copied rows of one target, if there is nothing else. */
+  get soleCopy(): [PreparedTarget, Rows] | undefined {
+    const hasOthers = this.stages[0].changes.size > 0 || this.stages.length > 1 || this.originals?.hasChanges;
+    return this.copied.size === 1 && !hasOthers ? [...this.copied][0] : undefined;
+  }
+
   async run(connection: Connection, cascades: Cascades): Promise<void> {
     await this.originals?.write(connection);
     for (const [target, rows] of this.copied) {
-      await concerning(connection, target.target, () => target.copy(connection.session, rows));
+      await concerning(connection, target.target, () => connection.session.insert(target.table, rows));
     }
     for (const stage of this.stages) {
       for (const [target, runs] of stage.changes) {

@@ -15,6 +15,7 @@ import { concerning, failureOf, Refused } from "./failures.ts";
 import type { Fence } from "./fence.ts";
 import { applyLayout } from "./layout.ts";
 import { Links } from "./links.ts";
+import { Load } from "./load.ts";
 import { moveTables } from "./move-tables.ts";
 import type { Named, Naming } from "./naming.ts";
 import { Originals } from "./originals.ts";
@@ -22,6 +23,7 @@ import { OWN_CHANNEL, Split } from "./parallel.ts";
 import { type PreparedTarget, prepareTargets } from "./prepared-target.ts";
 import { Records } from "./records.ts";
 import { storeCounts } from "./remarks.ts";
+import type { Rows } from "./rows.ts";
 import { withStamps } from "./stamps.ts";
 import { State } from "./state.ts";
 import { Statements } from "./statements.ts";
@@ -30,7 +32,7 @@ import { advanceIdentity } from "./write-rules.ts";
 
 /** Changes are held back and collapsed up to a size that grows with the tables, so that each gets a long statement. */
 const LEAST_HELD_BYTES = 1024 * 1024;
-/** The server idles between two bulk loads, so a copy gathers up to this much while one runs. */
+/** The server idles between two statements, so a copy that has no `Load` gathers up to this much while one runs. */
 const COPIED_BYTES = 8 * 1024 * 1024;
 const MOST_HELD_BYTES = 16 * 1024 * 1024;
 const HELD_BYTES_PER_TABLE = 16 * 1024;
@@ -66,9 +68,10 @@ export class SqlWriter implements SinkWriter {
   private advancedAt = -Infinity;
   private known = noKnowledge();
   private links?: Links;
+  private load?: Load;
   private held: ChangeBatch<Target>[] = [];
   private heldBytes = 0;
-  /** How many sessions are at work on rows. */
+  /** How many sessions are running `Statements`. */
   private runs = 0;
   private isAmongSteps = false;
   private closed = false;
@@ -119,18 +122,14 @@ export class SqlWriter implements SinkWriter {
       if (sharesNothing && steps.length >= LEAST_CREATED_TOGETHER) independent.push(this.naming.step(step));
       else await this.apply(step);
     }
-    const createOn = async (channel: number) => {
-      for (let step; (step = independent.shift());) {
-        const [connection, own] = [await this.idle(channel), step];
-        await concerning(connection, own.target, () => applyShardStep(connection, own));
+    const createShare = async (channel: number, place: number) => {
+      for (const step of independent.filter((_, at) => at % CREATING_CHANNELS.length === place)) {
+        const connection = await this.idle(channel);
+        await concerning(connection, step.target, () => applyShardStep(connection, step));
         await connection.session.commit();
       }
     };
-    await this.guarded(async () => {
-      const creating = CREATING_CHANNELS.map((channel) => createOn(channel).finally(() => independent.splice(0)));
-      await Promise.allSettled(creating);
-      await Promise.all(creating);
-    });
+    await this.guarded(() => Promise.all(CREATING_CHANNELS.map(createShare)));
   }
 
   async moveTables(given: Move[], transaction: Transaction): Promise<boolean> {
@@ -237,6 +236,8 @@ export class SqlWriter implements SinkWriter {
         else own.add(prepared[table], batch, change, batch.before[change], batch.after[change]);
       }
     }
+    const copy = this.own.session.load && byChannel.size === 1 && own.soleCopy;
+    if (copy) return this.addToLoad(...copy);
     const starting = [...byChannel].map(async ([channel, statements]) => {
       const connection = await this.idle(channel);
       if (!cascades.has(connection)) cascades.set(connection, new Cascades(connection, links, conversions));
@@ -246,6 +247,14 @@ export class SqlWriter implements SinkWriter {
       this.channels.set(channel, running);
     });
     await Promise.all(starting);
+  }
+
+  private async addToLoad(target: PreparedTarget, rows: Rows): Promise<void> {
+    if (!this.load?.takes(target)) {
+      this.load = new Load(await this.idle(OWN_CHANNEL), target);
+      this.channels.set(OWN_CHANNEL, this.load.done);
+    }
+    await this.load.add(rows);
   }
 
   /** Reads what is not yet known of the batches' targets. */
@@ -275,6 +284,7 @@ export class SqlWriter implements SinkWriter {
   }
 
   private idle(channel: number): Promise<Connection> {
+    if (channel === OWN_CHANNEL) this.load?.end();
     if (!this.channels.has(channel)) this.channels.set(channel, this.openChannel(channel));
     return this.channels.get(channel)!;
   }
@@ -287,7 +297,7 @@ export class SqlWriter implements SinkWriter {
     return connection;
   }
 
-  private async guarded(work: () => Promise<void>): Promise<void> {
+  private async guarded(work: () => Promise<unknown>): Promise<void> {
     if (this.closed) throw new Error("The writer is closed.");
     try {
       await work();

@@ -212,3 +212,22 @@ describe.each(ENGINES)("%s", (engine) => {
     expect(JSON.stringify(problems)).not.toContain("hunter2");
   });
 });
+
+test("of many tables that are made side by side, one that fails names itself, and the step can be repeated", async () => {
+  const { trial, sql, schema } = await sqlTrial("postgres");
+  const steps = Array.from({ length: 22 }, (_, number) => trial.target(`t${number}`)).map((target) => ({
+    action: "CREATE_TABLE" as const,
+    target,
+    transaction: trial.transaction(target),
+    statement: "CREATE TABLE",
+  }));
+  await sql(`CREATE SCHEMA ${schema}; CREATE TABLE $.t7 AS SELECT 1 AS other`);
+  const first = await trial.writer();
+  await expect(first.createTables!(steps)).rejects.toMatchObject({ kind: "stop", shards: [`source/${schema}.t7`] });
+  await first.close();
+  await sql("DROP TABLE $.t7");
+  const second = await trial.writer();
+  await second.createTables!(steps);
+  await second.commit(new Map());
+  expect(await sql(`SELECT 1 FROM pg_tables WHERE schemaname = '${schema}'`)).toHaveLength(22);
+});

@@ -27,10 +27,13 @@ import { Wire } from "./wire.ts";
 /** No such table, schema or column, and a key that no longer fits its column's type. */
 const ALTERED = /^(42P01|3F000|42703|42883|22P02)$/;
 const [LOCK_TIMEOUT, BAD_ENCODING] = ["55P03", /^(22021|22P05)$/];
-/** A session that is left over from one range is kept this long for the next. */
-const SPARE_MILLISECONDS = 1000;
 /** Filling a batch takes the thread for a while, so a sink first gets time to set its server to work on the last. */
 const HANDOVER_MILLISECONDS = 2;
+/**
+ * A range holds its first batch and its socket's queue while it waits for its turn. What lives that long takes a full
+ * collection to free, so both are small, and the rest waits in the kernel.
+ */
+const WAITING_BYTES = BATCH_BYTES / 8;
 
 /** The rows of a table that others inherit from are its own, as in the log. */
 export const ownRows = (table: TableDefinition): string =>
@@ -69,31 +72,32 @@ export function explainRead(access: Access, table: TableName, error: unknown): u
 }
 
 export class Copies {
-  private readonly spare = new Map<Session, NodeJS.Timeout>();
-
   constructor(
     private readonly access: Access,
     private readonly starts: Starts,
   ) {}
 
   async keyAfter(table: TableDefinition, after: Key | null, rows: number): Promise<Key | null> {
-    const session = await this.take();
+    const { session, release } = await this.access.sessions.forCopy();
     try {
       await session.query(beginRead(table));
       const [key] = await session.printed(
         `SELECT ${keyList(table)} FROM ${ownRows(table)} ${inOrder(table, { after, through: null })} LIMIT 1 OFFSET ${rows - 1}`,
       );
-      await this.giveBack(session);
+      await session.query("COMMIT");
       return (key as Key | undefined) ?? null;
     } catch (error) {
       session.close();
       throw explainRead(this.access, table, error);
+    } finally {
+      release();
     }
   }
 
   async *readRange(table: TableDefinition, range: KeyRange, start: Start): AsyncIterable<RangeRows> {
     const key = keyIndexes(table);
-    let session: Session | undefined = await this.take();
+    const { session, release } = await this.access.sessions.forCopy();
+    let isCommitted = false;
     try {
       await session.query(beginRead(table));
       if (!(await lockUnchanged(session, table))) throw altered(this.access, table);
@@ -101,12 +105,13 @@ export class Copies {
         const last = batch.after[batch.count - 1];
         yield { batch, lastKey: key.map((column) => inputText(batch.cells, last + column, table.columns[column])!) };
       }
-      await this.giveBack(session);
-      session = undefined;
+      await session.query("COMMIT");
+      isCommitted = true;
     } catch (error) {
       throw explainRead(this.access, table, error);
     } finally {
-      session?.close();
+      if (!isCommitted) session.close();
+      release();
     }
   }
 
@@ -143,45 +148,36 @@ export class Copies {
 
   private async *copy(session: Session, table: TableDefinition, clauses: string, transaction: Transaction) {
     const command = `COPY (SELECT ${nameList(table.columns)} FROM ${ownRows(table)} ${clauses}) TO STDOUT`;
-    const [wire, speller] = [new Wire(this.access.sessions, session, command), new Speller(table.columns)];
-    let batch = new ChangeBatch<TableDefinition>();
+    const wire = new Wire(this.access.sessions, session, command, WAITING_BYTES);
+    const speller = new Speller(table.columns);
+    let [batch, fullBytes] = [new ChangeBatch<TableDefinition>(), WAITING_BYTES];
     try {
       while (!wire.isDone) {
-        const isFull = fill(batch, wire, speller, table, transaction);
+        const isFull = fill(batch, fullBytes, wire, speller, table, transaction);
         if (!isFull && !wire.isDone) await wire.wait();
         else if (batch.count > 0) {
           yield batch;
-          const { cells, count } = batch;
           if (!isFull) continue;
           await delay(HANDOVER_MILLISECONDS);
-          batch = new ChangeBatch(new Cells(cells.byteLength + 65536, cells.count + 1024), count + 256);
+          [batch, fullBytes] = [fullSized(batch), BATCH_BYTES];
         }
       }
     } catch (error) {
       throw explainRead(this.access, table, error);
     }
   }
+}
 
-  /** Reads run on sessions of their own, so that they never hold up the log's. */
-  private async take(): Promise<Session> {
-    for (const [session, timer] of this.spare) {
-      clearTimeout(timer);
-      this.spare.delete(session);
-      if (session.socket.writable) return session;
-    }
-    return this.access.sessions.open();
-  }
-
-  private async giveBack(session: Session): Promise<void> {
-    await session.query("COMMIT");
-    const close = () => this.spare.delete(session) && session.close();
-    this.spare.set(session, setTimeout(close, SPARE_MILLISECONDS).unref());
-  }
+/** An empty batch with room for `BATCH_BYTES` of rows like these. */
+function fullSized({ cells, count, byteSize }: ChangeBatch<TableDefinition>): ChangeBatch<TableDefinition> {
+  const room = (used: number) => Math.ceil((used * BATCH_BYTES * 1.1) / byteSize);
+  return new ChangeBatch(new Cells(room(cells.byteLength), room(cells.count)), room(count));
 }
 
 /** Adds the rows that have arrived, and says whether the batch is full. */
 function fill(
   batch: ChangeBatch<TableDefinition>,
+  fullBytes: number,
   wire: Wire,
   speller: Speller,
   table: TableDefinition,
@@ -192,7 +188,7 @@ function fill(
   while (wire.next()) {
     batch.add(READ, tableIndex, 0, NO_IMAGE, cells.count);
     speller.addLine(cells, wire.bytes, wire.start, wire.end);
-    if (batch.byteSize >= BATCH_BYTES) return true;
+    if (batch.byteSize >= fullBytes) return true;
   }
   return false;
 }

@@ -7,6 +7,8 @@ import { connect } from "../connection.ts";
 const MOST_SESSIONS = 4;
 /** Short, so that work follows an address to its new server after a failover. */
 const SESSION_LIFE_MILLISECONDS = 30_000;
+/** A session that is left over from one range of a copy is kept this long for the next. */
+const SPARE_MILLISECONDS = 1000;
 const ANSWER_MILLISECONDS = 30_000;
 export const LONGEST_TIMER_MILLISECONDS = 2 ** 31 - 1;
 const TOO_MANY_CONNECTIONS = "53300";
@@ -89,20 +91,16 @@ interface QueryOptions {
   milliseconds?: number;
 }
 
+interface Borrowed {
+  session: Session;
+  release: () => void;
+}
+
 /** The sessions of one database. */
 export class Sessions {
-  private readonly pool = new Pool<Session>({
-    min: 0,
-    max: MOST_SESSIONS,
-    create: () => this.open(),
-    validate: ({ socket, openedAt }) => socket.writable && performance.now() - openedAt < SESSION_LIFE_MILLISECONDS,
-    destroy: (session) => session.close(),
-    propagateCreateError: true,
-    idleTimeoutMillis: SESSION_LIFE_MILLISECONDS,
-    // Each session notices by itself when it is stuck.
-    createTimeoutMillis: LONGEST_TIMER_MILLISECONDS,
-    acquireTimeoutMillis: LONGEST_TIMER_MILLISECONDS,
-  });
+  private readonly pool = this.newPool(MOST_SESSIONS, SESSION_LIFE_MILLISECONDS);
+  /** Copies have a limit of their own, and must never hold up the log's sessions. */
+  private readonly copyPool = this.newPool(Infinity, SPARE_MILLISECONDS);
   private readonly opened = new Set<Session>();
   private isClosed = false;
 
@@ -135,16 +133,20 @@ export class Sessions {
 
   /** Runs `work` on a pooled session. It must ask for no second one. */
   async pooled<Result>(work: (session: Session) => Promise<Result>): Promise<Result> {
-    if (this.isClosed) throw new Error("The source is closed.");
-    const session = await this.pool.acquire().promise;
+    const { session, release } = await this.borrow(this.pool);
     try {
       return await work(session);
     } catch (error) {
       session.close();
       throw error;
     } finally {
-      this.pool.release(session);
+      release();
     }
+  }
+
+  /** The caller ends the session's transaction, or else closes it, before it calls `release`. */
+  forCopy(): Promise<Borrowed> {
+    return this.borrow(this.copyPool);
   }
 
   query<Row>(text: string, values?: unknown[], options?: QueryOptions): Promise<Row[]> {
@@ -164,6 +166,29 @@ export class Sessions {
   async close(): Promise<void> {
     this.isClosed = true;
     for (const session of this.opened) session.close();
+    // This would wait for a copy that its reader has abandoned.
+    void this.copyPool.destroy();
     await this.pool.destroy();
+  }
+
+  private async borrow(pool: Pool<Session>): Promise<Borrowed> {
+    if (this.isClosed) throw new Error("The source is closed.");
+    const session = await pool.acquire().promise;
+    return { session, release: () => void pool.release(session) };
+  }
+
+  private newPool(max: number, idleTimeoutMillis: number): Pool<Session> {
+    return new Pool<Session>({
+      min: 0,
+      max,
+      idleTimeoutMillis,
+      create: () => this.open(),
+      validate: ({ socket, openedAt }) => socket.writable && performance.now() - openedAt < SESSION_LIFE_MILLISECONDS,
+      destroy: (session) => session.close(),
+      propagateCreateError: true,
+      // Each session notices by itself when it is stuck.
+      createTimeoutMillis: LONGEST_TIMER_MILLISECONDS,
+      acquireTimeoutMillis: LONGEST_TIMER_MILLISECONDS,
+    });
   }
 }

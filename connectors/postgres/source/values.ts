@@ -2,7 +2,7 @@
 import { Cells, doubleText, type Value } from "../../../schemas/cells.ts";
 import type { Column } from "../../../schemas/table.ts";
 import { Words } from "../../../schemas/words.ts";
-import { isPlainWord } from "../../sql/tab-separated.ts";
+import { specialsIn } from "../../sql/tab-separated.ts";
 
 const [AS_PRINTED, BOOLEAN, BYTES, FLOAT, DOUBLE, TIME, DATETIME, TIMESTAMP, MONEY] = [0, 1, 2, 3, 4, 5, 6, 7, 8];
 const RULES: Partial<Record<Column["kind"], number>> = {
@@ -80,26 +80,39 @@ export class Speller {
   addLine(cells: Cells, line: Buffer, at: number, end: number): void {
     const { rules } = this;
     cells.reserve(end - at + SLACK_BYTES * rules.length, rules.length);
-    const { bytes } = cells;
+    const { bytes, offsets, nulls } = cells;
     const source = lineWords.of(line);
     const target = cellWords.of(bytes);
+    const wordsEnd = Math.min(end, line.length - 3);
+    let { count, byteLength: to } = cells;
     for (let column = 0; column < rules.length; column++) {
-      if (line[at] === BACKSLASH && line[at + 1] === CAPITAL_N) {
-        cells.addNull();
-        at += 3;
-        continue;
+      const start = to;
+      const isNull = line[at] === BACKSLASH && line[at + 1] === CAPITAL_N;
+      if (isNull) at += 3;
+      else {
+        // Whole words are copied, up to the one that has the first special byte.
+        for (; at < wordsEnd; at += 4, to += 4) {
+          const word = source.getInt32(at, true);
+          target.setInt32(to, word, true);
+          const specials = specialsIn(word);
+          if (specials === 0) continue;
+          const plain = (31 - Math.clz32(specials & ~((specials - 1) | 0))) >> 3;
+          at += plain;
+          to += plain;
+          break;
+        }
+        while (at < end) {
+          const byte = line[at++];
+          if (byte === TAB || byte === NEWLINE) break;
+          bytes[to++] = byte === BACKSLASH ? UNESCAPED[line[at++]] : byte;
+        }
+        if (rules[column] !== AS_PRINTED) to = this.respell(column, bytes, start, to);
       }
-      const start = cells.byteLength;
-      let to = start;
-      for (let word; at + 4 <= end && isPlainWord((word = source.getInt32(at, true))); at += 4, to += 4)
-        target.setInt32(to, word, true);
-      while (at < end) {
-        const byte = line[at++];
-        if (byte === TAB || byte === NEWLINE) break;
-        bytes[to++] = byte === BACKSLASH ? UNESCAPED[line[at++]] : byte;
-      }
-      cells.end(rules[column] === AS_PRINTED ? to : this.respell(column, bytes, start, to));
+      nulls[count] = isNull ? 1 : 0;
+      offsets[++count] = to;
     }
+    cells.count = count;
+    cells.byteLength = to;
   }
 
   /** In place. Gives the new end. */

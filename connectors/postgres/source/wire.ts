@@ -33,6 +33,7 @@ export class Wire {
     private readonly sessions: Sessions,
     readonly session: Session,
     command: string,
+    private readonly mostQueuedBytes = MOST_QUEUED_BYTES,
   ) {
     const { socket } = session;
     this.driver = socket.listeners("data") as Listener[];
@@ -99,7 +100,7 @@ export class Wire {
     const left = this.bytes.length - this.end;
     if (left >= length) return true;
     if (this.isDone) return false;
-    if (this.queuedBytes < Math.max(length, MOST_QUEUED_BYTES)) this.session.socket.resume();
+    if (this.queuedBytes < Math.max(length, this.mostQueuedBytes)) this.session.socket.resume();
     if (left + this.queuedBytes < length) return false;
     // Only a message that spans two reads of the socket is copied.
     const parts = left > 0 ? [this.bytes.subarray(this.end)] : [];
@@ -128,7 +129,7 @@ export class Wire {
     this.queue.push(bytes);
     this.takenBytes += bytes.length;
     this.silentMilliseconds = 0;
-    if ((this.queuedBytes += bytes.length) >= MOST_QUEUED_BYTES) this.session.socket.pause();
+    if ((this.queuedBytes += bytes.length) >= this.mostQueuedBytes) this.session.socket.pause();
     this.wake?.();
   };
 

@@ -1,0 +1,62 @@
+/** A copy into PostgreSQL is one statement that takes its rows as they come. */
+import { expect, onTestFinished, test, vi } from "vitest";
+import { ID_COLUMN, read } from "../../connectors/conformance/batch-builder.ts";
+import { copyOf } from "../../connectors/conformance/copies.ts";
+import { eventually } from "../support/eventually.ts";
+import { sqlTrial } from "./harness.ts";
+
+async function twoCopies() {
+  const made = await sqlTrial("postgres");
+  const { trial } = made;
+  const writer = await trial.writer();
+  const columns = [ID_COLUMN, { name: "body", kind: "text" as const, nullable: true }];
+  const copies = ["a", "b"].map((table) => copyOf(trial, trial.target(table, { columns }), true));
+  await trial.step(writer, ...copies.map(({ reset }) => reset));
+  // Each row is large enough to be sent at once.
+  const [toA, toB] = copies.map(({ backfill, start }) => (id: number, body = "") => {
+    return trial.write(writer, [read(backfill, [String(id), body.padEnd(1_100_000, ".")])], start);
+  });
+  return { ...made, writer, toA, toB };
+}
+
+test("the statement ends for another table, for a stand-in, after a time and at the commit", async () => {
+  const { trial, writer, sql, schema, toA, toB } = await twoCopies();
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  for (const id of [1, 2, 3]) await toA(id);
+  await toB(1);
+  await toA(4);
+  vi.advanceTimersByTime(5000);
+  vi.useRealTimers();
+  const waiting = `SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction' AND query LIKE 'COPY "${schema}"%'`;
+  await eventually(async () => (await sql(waiting)).length > 0);
+  await toA(5);
+  await toA(6, "\0");
+  await toA(7);
+  await writer.commit(new Map([["done", "1"]]));
+  const statements = await sql("SELECT array_agg(id::int ORDER BY id) ids FROM $.a GROUP BY cmin::text ORDER BY 1");
+  expect(statements.map(({ ids }) => ids)).toEqual([[1, 2, 3], [4], [5], [6], [7]]);
+  expect(await sql("SELECT length(body) FROM $.b")).toEqual([{ length: 1_100_000 }]);
+  expect(await trial.records("done")).toEqual({ done: "1" });
+});
+
+test.each(["the same table", "another"])("a refused row names its own table, when rows for %s follow", async (next) => {
+  const { trial, writer, sql, schema, toA, toB } = await twoCopies();
+  await sql("ALTER TABLE $.a ADD CHECK (id <> 2)");
+  async function copy() {
+    for (const id of [1, 2]) await toA(id);
+    for (let id = 3; id < 20; id++) await (next === "another" ? toB : toA)(id);
+    await writer.commit(new Map([["done", "1"]]));
+  }
+  await expect(copy()).rejects.toMatchObject({ kind: "stop", shards: [`source/${schema}.a`] });
+  expect(await sql("SELECT id FROM $.a UNION ALL SELECT id FROM $.b")).toEqual([]);
+  expect(await trial.records("done")).toEqual({});
+});
+
+test("a writer that is replaced in the middle of the statement commits nothing", async () => {
+  const { trial, writer, sql, toA } = await twoCopies();
+  await toA(1);
+  await trial.writer();
+  await expect(toA(2).then(() => writer.commit(new Map()))).rejects.toMatchObject({ kind: "superseded" });
+  expect(await sql("SELECT id FROM $.a")).toEqual([]);
+});
