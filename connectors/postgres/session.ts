@@ -46,12 +46,14 @@ const MOST_SAVEPOINTS = 48;
 
 /**
  * Nothing depends on the server's defaults. Compiling a statement that runs once costs more than it saves. Rows of
- * different tables arrive in no particular order.
+ * different tables arrive in no particular order. A source lets go of its log once a commit shows, so no crash may
+ * take one back.
  */
 const BEGIN_SQL = `BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '${LOCK_WAIT}';
   SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';
   SET LOCAL extra_float_digits = 3; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL jit = off;
-  SET LOCAL bytea_output = 'hex'; SET LOCAL lc_monetary = 'C'; SET CONSTRAINTS ALL DEFERRED`;
+  SET LOCAL bytea_output = 'hex'; SET LOCAL lc_monetary = 'C'; SET CONSTRAINTS ALL DEFERRED;
+  SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'`;
 
 /** The two halves of an advisory lock's key, as `pg_locks` shows them. */
 function lockKey(name: string): string {
@@ -144,6 +146,11 @@ export class PostgresSession implements Session {
     return serverProblems(this.query);
   }
 
+  async lossySetting(): Promise<string | undefined> {
+    const [{ fsync }] = await this.query<{ fsync: string }>("SHOW fsync");
+    return fsync === "on" ? undefined : "fsync = off";
+  }
+
   /** Of two sessions that both find a schema missing, the second would fail to make it. So it waits for the first. */
   async hasSchema(schema: string): Promise<boolean> {
     const exists = async () =>
@@ -185,10 +192,13 @@ export class PostgresSession implements Session {
     return (await this.query<{ name: string }>(sql)).map(({ name }) => name);
   }
 
+  /** Behind a pooler the connection outlives a restart or a failover, which may lose commits. The session must not. */
   async tryLock(name: string): Promise<boolean> {
-    const sql = `SELECT pg_try_advisory_xact_lock_shared(${lockKey(name)}) AS taken`;
-    const [{ taken }] = await this.query<{ taken: boolean }>(sql);
-    if (taken) this.beginSql += `; ${sql}`;
+    const take = `SELECT pg_try_advisory_xact_lock_shared(${lockKey(name)}) AS taken`;
+    const [{ taken, started }] = await this.query<{ taken: boolean; started: string }>(
+      `${take}, pg_postmaster_start_time()::text AS started`,
+    );
+    if (taken) this.beginSql += `; ${take}, 1 / (pg_postmaster_start_time() = '${started}')::int`;
     return taken;
   }
 
@@ -231,7 +241,9 @@ export class PostgresSession implements Session {
     this.savepoints = 0;
     this.types.clear();
     await this.client.query(this.beginSql).catch((error: pg.DatabaseError) => {
-      throw error.code === DIVISION_BY_ZERO ? new Error("The session may no longer write.") : error;
+      throw error.code === DIVISION_BY_ZERO
+        ? new Error("The session has been replaced, or its server has restarted.")
+        : error;
     });
     return this.client;
   }

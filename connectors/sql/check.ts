@@ -10,13 +10,22 @@ import { State, tableId } from "./state.ts";
 import { INCOMPATIBLE_REMEDY, TargetTable } from "./target-table.ts";
 
 export async function checkTargets(connection: Connection, targets: Target[]): Promise<Problem[]> {
-  const ofServer = await connection.session.problems();
+  const ofServer = [...(await connection.session.problems()), ...(await durabilityProblems(connection, targets))];
   const ofTables = await tableProblems(connection, targets).catch((error: unknown) => {
     // A missing grant or an old server is why the tables cannot be read, and has the better remedy.
     if (ofServer.some(({ severity }) => severity === "error")) return [];
     throw error;
   });
   return [...ofServer, ...ofTables];
+}
+
+/** Other sources keep their log for a time, so what a crash takes back is simply delivered again. */
+async function durabilityProblems({ session, context }: Connection, targets: Target[]): Promise<Problem[]> {
+  const setting =
+    targets.some(({ definition }) => definition.engine === "postgres") && (await session.lossySetting?.());
+  if (!setting) return [];
+  const message = `With ${setting}, a crash of ${context.connection} can take back commits whose log PostgreSQL has let go of. Their tables then need a resync.`;
+  return [{ severity: "warning", message, remedy: "Give that setting its default." }];
 }
 
 async function tableProblems(connection: Connection, targets: Target[]): Promise<Problem[]> {

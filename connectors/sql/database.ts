@@ -32,7 +32,8 @@ export async function makeRoomFor({ dialect, session }: Connection, name: TableN
 export async function createTable(connection: Connection, table: TableDefinition, indexes: Index[] = []) {
   const { dialect, session } = connection;
   await makeRoomFor(connection, table);
-  for (const statement of dialect.createTable(salted(table), distinctIndexes(indexes))) await session.execute(statement);
+  for (const statement of dialect.createTable(salted(table), distinctIndexes(indexes)))
+    await session.execute(statement);
 }
 
 export async function alterTable({ dialect, session }: Connection, table: TableDefinition, changes: TableChange[]) {

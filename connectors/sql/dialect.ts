@@ -148,6 +148,8 @@ export interface Session {
 
   /** What is wrong with the server's version or settings, or with the account's grants. It changes nothing. */
   problems(): Promise<Problem[]>;
+  /** A setting of the server by which a crash can take commits back, and that no session can override. */
+  lossySetting?(): Promise<string | undefined>;
   hasSchema(schema: string): Promise<boolean>;
   /** Comes before a table is made. It renames an object of another kind that the server has given that name. */
   freeName?(table: TableName): Promise<void>;

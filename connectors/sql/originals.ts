@@ -80,7 +80,10 @@ export class Originals {
 
   async write(connection: Connection): Promise<void> {
     await this.addStoredCopies(connection);
-    const rows = [...this.changes.values()].map(({ values, copies }) => [...values, copies > 0 ? String(copies) : null]);
+    const rows = [...this.changes.values()].map(({ values, copies }) => [
+      ...values,
+      copies > 0 ? String(copies) : null,
+    ]);
     await writeRows(connection, ORIGINAL_ROWS, rows);
   }
 
@@ -147,7 +150,8 @@ export class Originals {
     while (counted.length > 0) {
       const conditions = counted.splice(0, ROWS_PER_READ).map(({ values }) => `(${hasKey(values)})`);
       const stored = await readRows(connection, ORIGINALS_TABLE, [...KEY, COPIES], conditions.join(" OR "));
-      for (const [target, row, column, copies] of stored) this.changes.get(target + row + column)!.copies += Number(copies);
+      for (const [target, row, column, copies] of stored)
+        this.changes.get(target + row + column)!.copies += Number(copies);
     }
   }
 }

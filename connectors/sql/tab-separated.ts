@@ -71,7 +71,11 @@ class Lines {
         const end = offsets[cell + 1];
         let at = offsets[cell];
         let next = length;
-        for (let word; at < end && at < wordsEnd && specialsIn((word = from.getInt32(at, true))) === 0; at += 4, next += 4)
+        for (
+          let word;
+          at < end && at < wordsEnd && specialsIn((word = from.getInt32(at, true))) === 0;
+          at += 4, next += 4
+        )
           to.setInt32(next, word, true);
         length = at >= end ? next - (at - end) : addEscaped(bytes, next, cells, cell, at);
       }
@@ -83,7 +87,13 @@ class Lines {
 }
 
 /** Writes the cell from `at` on, and gives the new length. */
-function addEscaped(bytes: Buffer, length: number, { bytes: source, offsets }: Cells, cell: number, at = offsets[cell]) {
+function addEscaped(
+  bytes: Buffer,
+  length: number,
+  { bytes: source, offsets }: Cells,
+  cell: number,
+  at = offsets[cell],
+) {
   for (const end = offsets[cell + 1]; at < end; at++) {
     const escaped = ESCAPED[source[at]];
     if (escaped !== 0) bytes[length++] = BACKSLASH;

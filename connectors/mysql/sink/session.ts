@@ -191,6 +191,12 @@ export class MysqlSession implements Session {
     return serverProblems(this.server, this.query);
   }
 
+  /** MariaDB's 3 flushes each commit too. */
+  async lossySetting(): Promise<string | undefined> {
+    const [{ flush }] = await this.query<{ flush: number }>("SELECT @@innodb_flush_log_at_trx_commit AS `flush`");
+    return flush === 0 || flush === 2 ? `innodb_flush_log_at_trx_commit = ${flush}` : undefined;
+  }
+
   async hasSchema(schema: string): Promise<boolean> {
     const sql = `SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ${quoteText(schema)}`;
     return (await this.query(sql)).length > 0;

@@ -41,6 +41,8 @@ export class SinkSession implements Session {
     try {
       // By default, DDL fails at once beside any open transaction on its table. Readers never wait behind it.
       await session.execute("ALTER SESSION SET DDL_LOCK_TIMEOUT = 3");
+      // A source may let go of its log once a commit shows, so no crash may take one back.
+      await session.execute("ALTER SESSION SET COMMIT_WAIT = 'WAIT'");
     } catch (error) {
       await session.close();
       throw error;

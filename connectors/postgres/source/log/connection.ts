@@ -28,7 +28,10 @@ export class LogConnection {
     return new LogConnection(new Wire(access.sessions, copy.session, command), from);
   }
 
-  private constructor(private readonly wire: Wire, from: Lsn) {
+  private constructor(
+    private readonly wire: Wire,
+    from: Lsn,
+  ) {
     this.passed = from;
     // Also while a slow sink keeps it from reading, or the server would end the connection.
     const timer = setInterval(() => this.report(true), STATUS_MILLISECONDS).unref();
