@@ -59,6 +59,12 @@ export async function beating<Result>(work: () => Promise<Result>, beat = () => 
   return work().finally(() => clearInterval(heartbeats));
 }
 
+/** The result fails if Temporal has given this attempt up, as after a freeze. */
+export function confirmation(client: Client): () => Promise<void> {
+  const { taskToken } = Context.current().info;
+  return () => client.activity.heartbeat(taskToken);
+}
+
 /**
  * Fails with an `ApplicationFailure` whose detail is the `FailureReport`.
  * `work` is aborted when the activity is cancelled or timed out, or the worker shuts down.

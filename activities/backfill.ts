@@ -1,6 +1,6 @@
 import { Context } from "@temporalio/activity";
 import { backfill } from "../replication/backfill.ts";
-import { changeShardList } from "../replication/shard-list.ts";
+import { replaceShardList } from "../replication/shard-list.ts";
 import { withLostPositionRule } from "../replication/positions.ts";
 import { routeOf } from "../replication/route.ts";
 import { Failure, reportOf } from "../schemas/failure.ts";
@@ -8,7 +8,7 @@ import { deliveryKey } from "../schemas/lifecycle.ts";
 import { PIPELINE_QUERIES, PIPELINE_SIGNALS } from "../schemas/signals.ts";
 import { shardName } from "../schemas/table.ts";
 import { type CopyOrder, type CopyReport, type Job, noProgress, type Progress } from "../schemas/work.ts";
-import { attempt, beating, type Dependencies } from "./attempt.ts";
+import { attempt, beating, confirmation, type Dependencies } from "./attempt.ts";
 import { sample } from "./rate.ts";
 import { queryWorkflow } from "./running.ts";
 
@@ -25,7 +25,7 @@ export const backfillActivities = (dependencies: Dependencies) => ({
     await attempt(dependencies, job, async (lease, signal) => {
       // The table may not have heard yet that the sink has left.
       if (lease.pipeline.settings.to.includes(sink))
-        await changeShardList(await lease.sink(sink), table, () => shards, signal);
+        await replaceShardList(await lease.sink(sink), table, shards, confirmation(dependencies.client), signal);
     });
   },
 });

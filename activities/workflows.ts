@@ -9,7 +9,7 @@ import pLimit from "p-limit";
 import { MAIL_SIGNAL, PIPELINE_QUERIES, streamWorkflowId, tableWorkflowId } from "../schemas/signals.ts";
 import type { Mail, TableState } from "../schemas/state.ts";
 import type { StreamOrder } from "../schemas/work.ts";
-import { beating, type Dependencies } from "./attempt.ts";
+import { beating, confirmation, type Dependencies } from "./attempt.ts";
 import { ignoreNotFound, isNotFound, queryWorkflow, runningIds } from "./running.ts";
 import { pauseSchedule } from "./schedule.ts";
 
@@ -20,13 +20,13 @@ export type Letter = { table: string } & (
   { mail: Mail } | { start: TableState; attributes: SearchAttributePair[]; summary: string }
 );
 
-/** Its result fails if Temporal has given this attempt up, as after a freeze, since it must then end no workflow. */
+/** An attempt that has been given up must end no workflow. One `confirmation` serves many calls. */
 function confirmer(client: Client): () => Promise<void> {
-  const { taskToken } = Context.current().info;
+  const confirm = confirmation(client);
   let last: { at: number; reply: Promise<void> } | undefined;
   return () => {
     if (!last || performance.now() > last.at + CONFIRMED_MILLISECONDS)
-      last = { at: performance.now(), reply: client.activity.heartbeat(taskToken) };
+      last = { at: performance.now(), reply: confirm() };
     return last.reply;
   };
 }
@@ -84,7 +84,7 @@ export const workflowActivities = ({ client }: Dependencies) => ({
   /** Resolves once they have ended. */
   stopStreams: (pipeline: string, sources: string[]): Promise<void> =>
     beating(async () => {
-      await confirmer(client)();
+      await confirmation(client)();
       const stopping = sources.map(async (source) => {
         const stream = client.workflow.getHandle(streamWorkflowId(pipeline, source));
         await stream.cancel().catch(ignoreNotFound);

@@ -14,7 +14,7 @@ import { describeOnce } from "./describe-once.ts";
 import { selectedOf } from "./discover.ts";
 import type { Member, Members } from "./members.ts";
 import { renamesIn } from "./renames.ts";
-import { changeShardList } from "./shard-list.ts";
+import { addToShardList } from "./shard-list.ts";
 import type { Route } from "./route.ts";
 import type { LoggedDdl } from "./schema-change.ts";
 import { storableLikeness } from "./transform/stored-labels.ts";
@@ -147,12 +147,8 @@ export class Newcomers {
       ({ table }) => table,
     );
     for (const [table, added] of newShards) {
-      await changeShardList(
-        sink,
-        table,
-        (shards) => [...shards, ...added.map(({ shard }) => shardName(shard))],
-        this.signal,
-      );
+      const names = added.map(({ shard }) => shardName(shard));
+      await addToShardList(sink, table, names, this.signal);
     }
     if (tables.length > 0) await this.listener.announce(tables);
   }
