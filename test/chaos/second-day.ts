@@ -54,7 +54,7 @@ function ofLog(stage: Stage, source: Source): Fault[] {
     fault(
       what,
       name,
-      0.04,
+      0.08,
       () => behindItsBack(source, () => engine.endSessions(source.server).then(() => run(sql))),
       early,
     );
@@ -113,7 +113,7 @@ function ofApplications(stage: Stage, dice: Dice): Fault[] {
     ...common,
     fault("commit years in the future", name, 0.3, commitInTheFuture),
     fault("abandon an XA branch in another schema", name, 0.2, abandonBranch),
-    fault("write through a function, logged as a statement", name, 0.04, writeThroughFunction, early),
+    fault("write through a function, logged as a statement", name, 0.08, writeThroughFunction, early),
   ];
 }
 
@@ -132,7 +132,9 @@ function ofStorage({ tunnel }: Stage, { name, brokers, settings }: Sink, dice: D
     const path = dice.pick(files);
     if (dice.oneIn(2)) rmSync(join(folder, path));
     else truncateSync(join(folder, path), 10);
-    const { tables } = await tunnel.command("repair", PIPELINE, `--sink=${name}`);
+    const { stdout } = await tunnel.run("repair", PIPELINE, `--sink=${name}`, "--json");
+    const { tables, error } = JSON.parse(stdout);
+    if (error) throw new Error(error.message);
     for (const { table, needsResync } of tables)
       if (needsResync) await tunnel.signal(PIPELINE, "resync", { table, sink: name });
     return path;
