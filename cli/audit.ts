@@ -1,6 +1,5 @@
 import type { Command } from "commander";
-import { timeZoneOf } from "../schemas/config/pipeline.ts";
-import { TimeZone } from "../schemas/time.ts";
+import { zoneOf } from "../schemas/config/pipeline.ts";
 import { action, type Invocation, textTable } from "./invocation.ts";
 
 export function addAudit(program: Command): void {
@@ -15,7 +14,7 @@ async function audit(invocation: Invocation, name: string): Promise<void> {
   const connected = await invocation.connections(name);
   const { readAudit } = await import("../replication/audit.ts");
   const { settings } = connected.pipeline;
-  const zone = new TimeZone(timeZoneOf(settings));
+  const zone = zoneOf(settings);
   const bySink = await Promise.all(
     settings.to.map(async (sink) =>
       (await readAudit(await connected.sink(sink))).map((record) => ({ ...record, sink })),

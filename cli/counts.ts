@@ -1,8 +1,9 @@
 import type { Command } from "commander";
-import { timeZoneOf } from "../schemas/config/pipeline.ts";
-import { nowInMicroseconds, TimeZone } from "../schemas/time.ts";
+import { zoneOf } from "../schemas/config/pipeline.ts";
+import { refusal } from "../schemas/failure.ts";
+import { nowInMicroseconds } from "../schemas/time.ts";
 import type { Day, Movement } from "../schemas/warehouse.ts";
-import { action, type Invocation, refusal, textTable } from "./invocation.ts";
+import { action, type Invocation, textTable } from "./invocation.ts";
 import { chosenWarehouses, dayArgument } from "./warehouses.ts";
 
 const HEAD = [
@@ -38,7 +39,7 @@ async function counts(
 ) {
   const connected = await invocation.connections(pipeline);
   const [[sink, warehouse]] = await chosenWarehouses(connected, options.sink);
-  const zone = new TimeZone(timeZoneOf(connected.pipeline.settings));
+  const zone = zoneOf(connected.pipeline.settings);
   const { day = zone.day(nowInMicroseconds()) } = options;
   const tables = (await warehouse.counts(day, only)).map((counted) => ({
     ...counted,

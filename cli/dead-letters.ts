@@ -1,6 +1,5 @@
 import type { Command } from "commander";
-import { timeZoneOf } from "../schemas/config/pipeline.ts";
-import { TimeZone } from "../schemas/time.ts";
+import { zoneOf } from "../schemas/config/pipeline.ts";
 import { action, chosenSinks, type Invocation, textTable } from "./invocation.ts";
 
 interface Options {
@@ -29,7 +28,7 @@ async function deadLetters(invocation: Invocation, name: string, table: string |
       return { sink, listed: stored.filter(({ letter }) => table === undefined || letter.table === table) };
     }),
   );
-  const zone = new TimeZone(timeZoneOf(settings));
+  const zone = zoneOf(settings);
   const letters = bySink
     .flatMap(({ sink, listed }) => listed.map(({ letter }) => ({ ...letter, sink })))
     .sort((first, second) => first.time - second.time || first.row - second.row)

@@ -1,8 +1,8 @@
 import { pipeline as pipe } from "node:stream/promises";
 import { type Command, Option } from "commander";
-import { timeZoneOf } from "../schemas/config/pipeline.ts";
-import { TimeZone } from "../schemas/time.ts";
-import { action, type Invocation, refusal } from "./invocation.ts";
+import { zoneOf } from "../schemas/config/pipeline.ts";
+import { refusal } from "../schemas/failure.ts";
+import { action, type Invocation } from "./invocation.ts";
 import { ROW_FORMATS } from "./row-formats.ts";
 import { chosenWarehouses } from "./warehouses.ts";
 
@@ -29,7 +29,7 @@ export function addFlashback(program: Command): void {
 
 async function flashback(invocation: Invocation, name: string, table: string, options: Options): Promise<void> {
   const connected = await invocation.connections(name);
-  const at = new TimeZone(timeZoneOf(connected.pipeline.settings)).parse(options.at);
+  const at = zoneOf(connected.pipeline.settings).parse(options.at);
   if (at === undefined)
     throw refusal(`${options.at} is no time in ISO 8601.`, "Write it as 2026-10-10T13:50:52+08:00.");
   const [[, warehouse]] = await chosenWarehouses(connected, options.sink);

@@ -3,10 +3,11 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Command } from "commander";
+import { refusal } from "../schemas/failure.ts";
 import { qualifiedName } from "../schemas/table.ts";
 import { splitPassword, withEscapedPassword, withPassword } from "../workers/config/variables.ts";
 import { knownSecrets } from "../workers/log.ts";
-import { action, type Invocation, refusal } from "./invocation.ts";
+import { action, type Invocation } from "./invocation.ts";
 import { EXAMPLE, fileFor, type Findings } from "./starting-file.ts";
 
 const SCHEMA = new URL("../../tunnel.schema.json", import.meta.url);

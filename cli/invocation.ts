@@ -2,7 +2,7 @@ import { dirname, resolve } from "node:path";
 import type { Client } from "@temporalio/client";
 import { type Command, InvalidArgumentError } from "commander";
 import type { Connected } from "../replication/route.ts";
-import { Failure } from "../schemas/failure.ts";
+import { refusal } from "../schemas/failure.ts";
 import type { Pipeline } from "../schemas/pipeline.ts";
 import type { Config } from "../workers/config/load.ts";
 import { hideSecrets } from "../workers/conceal.ts";
@@ -87,8 +87,6 @@ export const action =
 export const printable = (text: string): string => text.replace(/(?![\n\t])\p{Cc}/gu, "\uFFFD");
 
 export const hideKnownSecrets = (text: string): string => hideSecrets(text, knownSecrets);
-
-export const refusal = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
 
 /** The one that `--sink` names, or else all. */
 export function chosenSinks({ name, settings: { to } }: Pipeline, sink: string | undefined): string[] {

@@ -1,16 +1,20 @@
 import type { Client } from "@temporalio/client";
-import { describe, queryWorkflow } from "../activities/running.ts";
-import { type Failure, messageOf } from "../schemas/failure.ts";
+import { describe, isRunning, queryWorkflow } from "../activities/running.ts";
+import { messageOf, refusal } from "../schemas/failure.ts";
 import { PIPELINE_QUERIES, type Scope, streamWorkflowId, tableWorkflowId } from "../schemas/signals.ts";
 import { afterMail, type PipelineState, tablesIn } from "../schemas/state.ts";
 import { shardName } from "../schemas/table.ts";
 import type { CopyReport, StreamReport } from "../schemas/work.ts";
-import { refusal } from "./invocation.ts";
 
 const QUERY_MILLISECONDS = 15_000;
 
-export const notRunning = (name: string): Failure =>
-  refusal(`The pipeline ${name} is not running.`, `Start it with \`tunnel start ${name}\` or \`tunnel up\`.`);
+export async function requireRunning(client: Client, name: string): Promise<void> {
+  if (await isRunning(client, name)) return;
+  throw refusal(`The pipeline ${name} is not running.`, `Start it with \`tunnel start ${name}\` or \`tunnel up\`.`);
+}
+
+export const stateIfRunning = async (client: Client, name: string): Promise<PipelineState | undefined> =>
+  (await isRunning(client, name)) ? queryState(client, name) : undefined;
 
 /** It includes every signal that was sent before the call. */
 export function queryState(client: Client, name: string, milliseconds = QUERY_MILLISECONDS): Promise<PipelineState> {

@@ -1,12 +1,11 @@
 import { randomUUID } from "node:crypto";
 import type { Command } from "commander";
-import { isRunning } from "../activities/running.ts";
-import { messageOf } from "../schemas/failure.ts";
+import { messageOf, refusal } from "../schemas/failure.ts";
 import { type ResendReport, resendWorkflowId } from "../schemas/resend.ts";
 import type { Scope } from "../schemas/signals.ts";
 import { tablesIn } from "../schemas/state.ts";
-import { action, type Invocation, refusal } from "./invocation.ts";
-import { notRunning, queryState, refuseUnknown } from "./pipeline-state.ts";
+import { action, type Invocation } from "./invocation.ts";
+import { queryState, refuseUnknown, requireRunning } from "./pipeline-state.ts";
 import { pointOf } from "./stop.ts";
 
 export function addReplay(program: Command): void {
@@ -44,7 +43,7 @@ export async function resyncWhere(invocation: Invocation, pipeline: string, scop
 
 async function resend(invocation: Invocation, pipeline: string, scope: Scope, partOf: (sources: string[]) => object) {
   const client = await invocation.client();
-  if (!(await isRunning(client, pipeline))) throw notRunning(pipeline);
+  await requireRunning(client, pipeline);
   const state = await queryState(client, pipeline);
   if (!state.reload) refuseUnknown(state, scope);
   const sources = tablesIn(state.tables, scope).flatMap(({ deliveries }) =>

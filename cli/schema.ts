@@ -2,9 +2,10 @@ import type { Command } from "commander";
 import { commonDefinition } from "../replication/common-columns.ts";
 import { describeSelected, listSelected } from "../replication/discover.ts";
 import { recallOrigins } from "../replication/transform/inheritance.ts";
+import { refusal } from "../schemas/failure.ts";
 import { groupBy } from "../schemas/group-by.ts";
 import { qualifiedName, shardOf } from "../schemas/table.ts";
-import { action, chosenSinks, type Invocation, refusal } from "./invocation.ts";
+import { action, chosenSinks, type Invocation } from "./invocation.ts";
 
 export function addSchema(program: Command): void {
   program

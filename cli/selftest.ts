@@ -1,8 +1,9 @@
 import type { Command } from "commander";
 import type { SelftestReport } from "../replication/selftest/selftest.ts";
+import { refusal } from "../schemas/failure.ts";
 import { concealer } from "../workers/conceal.ts";
 import { problemText } from "./check.ts";
-import { action, type Invocation, refusal, wholeNumber } from "./invocation.ts";
+import { action, type Invocation, wholeNumber } from "./invocation.ts";
 
 interface Options {
   schema: string;

@@ -1,9 +1,9 @@
 import type { Command } from "commander";
-import { isRunning } from "../activities/running.ts";
+import { refusal } from "../schemas/failure.ts";
 import { type CommandName, COMMANDS, MOST_CONCURRENT_READS, type Scope, type Throttle } from "../schemas/signals.ts";
 import type { PipelineState } from "../schemas/state.ts";
-import { action, type Invocation, refusal, wholeNumber } from "./invocation.ts";
-import { notRunning, queryState, refuseUnknown } from "./pipeline-state.ts";
+import { action, type Invocation, wholeNumber } from "./invocation.ts";
+import { queryState, refuseUnknown, requireRunning } from "./pipeline-state.ts";
 import { resyncWhere } from "./resend.ts";
 
 const DESCRIPTIONS: Record<CommandName, string> = {
@@ -51,7 +51,7 @@ async function send(invocation: Invocation, name: CommandName, pipeline: string,
     throw refusal("throttle needs a limit.", "Give --rows-per-second, --concurrency or both.");
   }
   const client = await invocation.client();
-  if (!(await isRunning(client, pipeline))) throw notRunning(pipeline);
+  await requireRunning(client, pipeline);
   // With no worker to answer, the signal is sent unchecked, and takes effect when one starts.
   const state = await queryState(client, pipeline, QUERY_MILLISECONDS).catch(() => undefined);
   if (state && !state.reload) refuseUnknown(state, payload);

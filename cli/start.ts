@@ -5,15 +5,15 @@ import { isRunning } from "../activities/running.ts";
 import { lostPositions, startFromHash } from "../replication/positions.ts";
 import type { Connected } from "../replication/route.ts";
 import { startFromOf } from "../schemas/config/pipeline.ts";
-import type { Problem } from "../schemas/failure.ts";
+import { type Problem, refusal } from "../schemas/failure.ts";
 import { PIPELINE_SIGNALS } from "../schemas/signals.ts";
 import type { PipelineState } from "../schemas/state.ts";
 import type { Selected } from "../schemas/work.ts";
 import { changesOf, changeText } from "./changes.ts";
 import { checkPipeline, hasErrors, problemText } from "./check.ts";
-import { action, type Invocation, refusal } from "./invocation.ts";
+import { action, type Invocation } from "./invocation.ts";
 import { asStartedNow } from "./naming.ts";
-import { queryState } from "./pipeline-state.ts";
+import { queryState, stateIfRunning } from "./pipeline-state.ts";
 
 /** How long `start` waits to see a worker take the pipeline up. */
 const PLAN_MILLISECONDS = 10_000;
@@ -130,7 +130,7 @@ async function dryRun(invocation: Invocation, name: string, was?: string): Promi
   if (hasErrors(problems)) throw notReady(name, problems);
   const runningSinks = async () => {
     const client = await invocation.client();
-    const state = (await isRunning(client, name)) ? await queryState(client, name) : undefined;
+    const state = await stateIfRunning(client, name);
     return state?.outline?.sinks.map(({ name }) => name) ?? [];
   };
   // What would be copied is known from the sinks alone, so a dry run also works before there is a Temporal.

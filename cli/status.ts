@@ -2,12 +2,12 @@ import { setTimeout } from "node:timers/promises";
 import type { Client } from "@temporalio/client";
 import type { Command } from "commander";
 import { describe } from "../activities/running.ts";
-import { distinctProblems, Failure, messageOf, type Problem } from "../schemas/failure.ts";
+import { distinctProblems, Failure, messageOf, type Problem, refusal } from "../schemas/failure.ts";
 import { remarkProblems } from "../schemas/remarks.ts";
 import { durationText, type PipelineStatus, progressText, statusOf, type TableStatus } from "../schemas/status.ts";
 import { nowInMicroseconds } from "../schemas/time.ts";
 import { problemText } from "./check.ts";
-import { action, type Invocation, refusal, textTable } from "./invocation.ts";
+import { action, type Invocation, textTable } from "./invocation.ts";
 import { addHeartbeats, queryState } from "./pipeline-state.ts";
 
 const WATCH_MILLISECONDS = 1000;

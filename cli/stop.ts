@@ -1,11 +1,12 @@
 import type { Client } from "@temporalio/client";
 import type { Command } from "commander";
 import { describe, isRunning } from "../activities/running.ts";
+import { refusal } from "../schemas/failure.ts";
 import { waitsForPerson } from "../schemas/lifecycle.ts";
 import { isInstant, PIPELINE_SIGNALS } from "../schemas/signals.ts";
 import { shardName } from "../schemas/table.ts";
-import { action, type Invocation, refusal } from "./invocation.ts";
-import { notRunning, queryState } from "./pipeline-state.ts";
+import { action, type Invocation } from "./invocation.ts";
+import { queryState, requireRunning } from "./pipeline-state.ts";
 import { until } from "./wait.ts";
 
 export function addStop(program: Command): void {
@@ -32,7 +33,7 @@ async function stop(invocation: Invocation, name: string, { at }: { at?: string[
 
 /** Resolves once every sink stands at the point. If this command is interrupted, the pipeline still stops there. */
 async function stopAt(client: Client, name: string, points: string[]): Promise<void> {
-  if (!(await isRunning(client, name))) throw notRunning(name);
+  await requireRunning(client, name);
   const sources = (await queryState(client, name)).sources.map((source) => source.name);
   await client.workflow.getHandle(name).signal(PIPELINE_SIGNALS.stop, { at: pointOf("--at", points, sources) });
   await until(name, Infinity, async () => {

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
+import { refusal } from "../schemas/failure.ts";
 import { problemText } from "./check.ts";
-import { action, type Invocation, refusal, wholeNumber } from "./invocation.ts";
+import { action, type Invocation, wholeNumber } from "./invocation.ts";
 import { startPipeline } from "./start.ts";
 import { interruption, startWorkers, withWorkerOptions, type WorkerOptions } from "./worker.ts";
 

@@ -1,13 +1,13 @@
 import { setInterval } from "node:timers/promises";
 import type { Client, WorkflowHandle } from "@temporalio/client";
 import type { Command } from "commander";
-import { isRunning, queryWorkflow } from "../activities/running.ts";
-import { messageOf } from "../schemas/failure.ts";
+import { queryWorkflow } from "../activities/running.ts";
+import { messageOf, refusal } from "../schemas/failure.ts";
 import { PIPELINE_QUERIES } from "../schemas/signals.ts";
 import type { ShownKey, VerifyReport, VerifyRequest } from "../schemas/verify.ts";
 import type { Progress } from "../schemas/work.ts";
-import { action, type Invocation, printable, refusal, textTable } from "./invocation.ts";
-import { heartbeatsOf, queryState, refuseUnknown } from "./pipeline-state.ts";
+import { action, type Invocation, printable, textTable } from "./invocation.ts";
+import { heartbeatsOf, refuseUnknown, stateIfRunning } from "./pipeline-state.ts";
 
 const PROGRESS_MILLISECONDS = 3000;
 const ANSWER_MILLISECONDS = 15_000;
@@ -27,7 +27,7 @@ export function addVerify(program: Command): void {
 async function verify(invocation: Invocation, pipeline: string, table: string | undefined, options: object) {
   const request: VerifyRequest = { pipeline, table, ...options };
   const client = await invocation.client();
-  const state = (await isRunning(client, pipeline)) ? await queryState(client, pipeline) : undefined;
+  const state = await stateIfRunning(client, pipeline);
   if (state && !state.reload) refuseUnknown(state, request);
   const { defaultTaskQueue } = await import("../workers/temporal.ts");
   const handle = await client.workflow.start("verify", {

@@ -1,14 +1,13 @@
 import { setTimeout } from "node:timers/promises";
 import type { Client } from "@temporalio/client";
 import { type Command, InvalidArgumentError } from "commander";
-import { isRunning } from "../activities/running.ts";
 import { outstandingOfDay } from "../replication/nightly.ts";
 import type { Connected } from "../replication/route.ts";
-import { Failure, messageOf } from "../schemas/failure.ts";
+import { Failure, messageOf, refusal } from "../schemas/failure.ts";
 import { PIPELINE_SIGNALS } from "../schemas/signals.ts";
 import type { Day } from "../schemas/warehouse.ts";
-import { action, type Invocation, refusal } from "./invocation.ts";
-import { notRunning, queryState } from "./pipeline-state.ts";
+import { action, type Invocation } from "./invocation.ts";
+import { queryState, requireRunning } from "./pipeline-state.ts";
 import { chosenWarehouses, dayArgument } from "./warehouses.ts";
 
 const POLL_MILLISECONDS = 150;
@@ -47,7 +46,7 @@ export async function waitForPipeline(client: Client, connected: Connected, time
   const { Goal } = await import("../replication/goal.ts");
   const goal = new Goal(connected, {
     async state() {
-      if (!(await isRunning(client, name))) throw notRunning(name);
+      await requireRunning(client, name);
       return queryState(client, name);
     },
     discover: () => client.workflow.getHandle(name).signal(PIPELINE_SIGNALS.discover),

@@ -2,8 +2,8 @@
 import { InvalidArgumentError } from "commander";
 import { warehousesOf } from "../replication/nightly.ts";
 import type { Connected } from "../replication/route.ts";
+import { refusal } from "../schemas/failure.ts";
 import { type Day, isDay, type Warehouse } from "../schemas/warehouse.ts";
-import { refusal } from "./invocation.ts";
 
 export function dayArgument(text: string): Day {
   const day = text.replace(/^(\d{4})(\d\d)(\d\d)$/, "$1-$2-$3");

@@ -7,6 +7,7 @@ import type { LogPoint, Position } from "../schemas/position.ts";
 import type { Source, Start } from "../schemas/source.ts";
 import { qualifiedName, type Shard, shardName, type TableDefinition } from "../schemas/table.ts";
 import type { Route } from "./route.ts";
+import { readThrough } from "./statements.ts";
 
 /** A table as it is at `start`. */
 export interface Description {
@@ -67,22 +68,15 @@ export async function statementsBetween(source: Source, from: Position, through:
 }
 
 async function extend(source: Source, search: Search, through: LogPoint, signal: AbortSignal): Promise<Search> {
-  let { reached } = search;
-  if (source.contains(reached.through, through)) return search;
-  const statements = [...search.statements];
-  const reader = await source.readLog([{ name: { schema: "", table: "" }, definition: null, position: reached }]);
+  const extended = { ...search, statements: [...search.statements] };
   try {
-    while (!source.contains(reached.through, through)) {
-      signal.throwIfAborted();
-      const { ddl, position } = await reader.next();
-      reached = ddl?.position ?? position ?? reached;
-      if (ddl?.named.length) statements.push({ ...ddl, eventId: ddl.transaction.eventId });
+    for await (const { ddl, reached } of readThrough(source, search.reached, through, signal)) {
+      extended.reached = reached;
+      if (ddl?.named.length) extended.statements.push({ ...ddl, eventId: ddl.transaction.eventId });
     }
-    return { from: search.from, reached, statements };
+    return extended;
   } catch (error) {
     // The table that the reader follows is a stand-in, so a failure is the adopting shard's.
-    throw error instanceof Failure ? new Failure({ ...error, message: error.message, shards: undefined }) : error;
-  } finally {
-    await reader.close();
+    throw error instanceof Failure ? error.about(undefined) : error;
   }
 }

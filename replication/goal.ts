@@ -1,6 +1,6 @@
 /** Whether every sink holds all that the sources had committed when the goal was set. The sinks' records decide. */
 import { readShardRecords } from "../schemas/shard-records.ts";
-import { Failure } from "../schemas/failure.ts";
+import { refusal } from "../schemas/failure.ts";
 import { groupBy } from "../schemas/group-by.ts";
 import { copyOf, type Delivery, deliveryKey, waitsForPerson } from "../schemas/lifecycle.ts";
 import type { LogPoint } from "../schemas/position.ts";
@@ -46,11 +46,7 @@ export class Goal {
     const halted = isCurrent ? deliveries.find(waitsForPerson) : undefined;
     if (halted?.failure) {
       const { message, remedy } = halted.failure;
-      throw new Failure({
-        kind: "stop",
-        message: `${shardName(halted.shard)} has stopped in ${halted.sink}: ${message}`,
-        remedy,
-      });
+      throw refusal(`${shardName(halted.shard)} has stopped in ${halted.sink}: ${message}`, remedy);
     }
     for (const sourceName of settings.from.filter((each) => !heads.has(each))) {
       const source = await connected.source(sourceName);
@@ -60,7 +56,7 @@ export class Goal {
     if (unsettled) return unsettled;
     if (!deliveries.every(({ shard, sink }) => settings.from.includes(shard.source) && settings.to.includes(sink))) {
       const message = `${name} runs with sources or sinks that the file no longer gives it.`;
-      throw new Failure({ kind: "stop", message, remedy: `Apply the file with \`tunnel start ${name}\`.` });
+      throw refusal(message, `Apply the file with \`tunnel start ${name}\`.`);
     }
     const behind = await this.behind(connected, deliveries, before.outline?.hash === hash);
     if (behind) return `${shardName(behind.shard)} is behind in ${behind.sink}${explanation(before, behind)}`;
@@ -82,7 +78,7 @@ export class Goal {
       .find((shard) => !names.has(shard));
     if (missing === undefined) return undefined;
     const refused = after.refused.find(({ shard }) => shardName(shard) === missing)?.problem;
-    if (refused) throw new Failure({ kind: "stop", message: refused.message, remedy: refused.remedy ?? "" });
+    if (refused) throw refusal(refused.message, refused.remedy ?? "");
     if (performance.now() > this.askedAt + DISCOVER_MILLISECONDS) {
       this.askedAt = performance.now();
       await this.workflow.discover();

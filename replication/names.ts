@@ -4,7 +4,7 @@
  * pipeline's own, and another under the names of the file, which leads there.
  */
 import { z } from "zod";
-import { Failure } from "../schemas/failure.ts";
+import { Failure, refusal } from "../schemas/failure.ts";
 import { groupBy } from "../schemas/group-by.ts";
 import { decoder, encodeRecord, recordKeys, type ShardRecord } from "../schemas/ledger.ts";
 import { type FirstNames, firstSinkName, firstSourceName, isRenamed, type Naming } from "../schemas/names.ts";
@@ -84,11 +84,7 @@ async function recall(connected: Connected, known?: FirstNames): Promise<FirstNa
   const last = (isRenamed(lead) && (await readNames(connected.under(withSinks(connected, lead))))) || lead;
   if (!connected.otherPipelines.includes(last.label)) return last;
   if (last.pipeline !== name) return connected.names;
-  throw new Failure({
-    kind: "stop",
-    message: `${name} is the first name of the pipeline ${last.label}, whose checkpoints still go by it.`,
-    remedy: "Give the new pipeline another name.",
-  });
+  throw refusal(`${name} is the first name of the pipeline ${last.label}, whose checkpoints still go by it.`, "Give the new pipeline another name.");
 }
 
 const sinksOf = ({ pipeline, sink }: Connected): Promise<Sink[]> => Promise.all(pipeline.settings.to.map(sink));

@@ -1,7 +1,23 @@
 import { Failure } from "../schemas/failure.ts";
-import type { Position } from "../schemas/position.ts";
+import type { LogPoint, Position } from "../schemas/position.ts";
 import type { Source } from "../schemas/source.ts";
 import type { LoggedDdl } from "./schema-change.ts";
+
+/** Reads the log until it has passed `through`, and no table's rows. `before` is the position before a statement. */
+export async function* readThrough(source: Source, from: Position, through: LogPoint, signal: AbortSignal) {
+  if (source.contains(from.through, through)) return;
+  const reader = await source.readLog([{ name: { schema: "", table: "" }, definition: null, position: from }]);
+  try {
+    for (let reached = from; !source.contains(reached.through, through); ) {
+      signal.throwIfAborted();
+      const { ddl, position } = await reader.next();
+      reached = ddl?.position ?? position ?? reached;
+      yield { ddl, before: position, reached };
+    }
+  } finally {
+    await reader.close();
+  }
+}
 
 /** The log's statements from the earliest of the positions to its present head, as far as it still holds them. */
 export async function* statementsAfter(
@@ -10,23 +26,12 @@ export async function* statementsAfter(
   signal: AbortSignal,
 ): AsyncGenerator<{ ddl: LoggedDdl; before: Position }> {
   if (positions.length === 0) return;
-  let reached = positions.map(({ through }) => through).reduce((first, second) => source.earliest(first, second));
+  const through = positions.map((each) => each.through).reduce((first, second) => source.earliest(first, second));
+  const resume = positions.reduce((point, { resume }) => source.earliest(point, resume), through);
   const head = await source.head();
-  if (source.contains(reached, head)) return;
-  const resume = positions.reduce((point, { resume }) => source.earliest(point, resume), reached);
   try {
-    const nothing = { name: { schema: "", table: "" }, definition: null, position: { resume, through: reached } };
-    const reader = await source.readLog([nothing]);
-    try {
-      while (!source.contains(reached, head)) {
-        signal.throwIfAborted();
-        const { ddl, position } = await reader.next();
-        if (ddl) yield { ddl, before: position! };
-        reached = (ddl?.position ?? position)?.through ?? reached;
-      }
-    } finally {
-      await reader.close();
-    }
+    for await (const { ddl, before } of readThrough(source, { resume, through }, head, signal))
+      if (ddl) yield { ddl, before: before! };
   } catch (error) {
     if (!(error instanceof Failure) || error.kind === "retry" || error.kind === "superseded") throw error;
   }

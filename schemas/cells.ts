@@ -105,6 +105,12 @@ export class Cells {
     if (source.exact !== undefined) this.setExact(this.count - 1, source.exact.get(cell));
   }
 
+  /** Gives the row's first cell here. */
+  addRow(source: Cells, first: number, width: number): number {
+    for (let cell = first; cell < first + width; cell++) this.addCell(source, cell);
+    return this.count - width;
+  }
+
   setExact(cell: number, exact: string | undefined): void {
     if (exact !== undefined) (this.exact ??= new Map()).set(cell, exact);
   }

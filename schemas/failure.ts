@@ -41,7 +41,15 @@ export class Failure extends Error implements FailureReport {
     this.eventId = report.eventId;
     this.consent = report.consent;
   }
+
+  /** The same failure, as that of other shards. */
+  about(shards: string[] | undefined): Failure {
+    return new Failure({ ...this, message: this.message, shards });
+  }
 }
+
+/** For what only a person can put right. */
+export const refusal = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
 
 export const superseded = (owner: string): Failure =>
   new Failure({

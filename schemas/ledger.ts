@@ -6,7 +6,7 @@
  */
 import { z } from "zod";
 import type { ChangePlace, Transaction } from "./change.ts";
-import { Failure } from "./failure.ts";
+import { Failure, refusal } from "./failure.ts";
 import type { LogPoint, Position } from "./position.ts";
 import type { Command } from "./signals.ts";
 import type { Key, KeyRange } from "./source.ts";
@@ -203,11 +203,7 @@ export function decoder<Stored>(essentials: z.ZodType): (key: string, text: stri
 }
 
 const damaged = (key: string): Failure =>
-  new Failure({
-    kind: "stop",
-    message: `The sink's record ${key} is damaged.`,
-    remedy: "Restore it from a backup and resume, or run `tunnel remove` and `tunnel start` to copy everything again.",
-  });
+  refusal(`The sink's record ${key} is damaged.`, "Restore it from a backup and resume, or run `tunnel remove` and `tunnel start` to copy everything again.");
 
 export const decodeShard = decoder<ShardRecord>(
   z.looseObject({

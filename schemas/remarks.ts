@@ -3,7 +3,7 @@ import type { Problem } from "./failure.ts";
 import { groupBy } from "./group-by.ts";
 
 /** What can be counted, each with the words that follow its number. The names are a public contract. */
-export const COUNTS = {
+const COUNTS = {
   missingRows: "updated or deleted rows were missing from the sink",
   unexpectedRows: "inserted rows were in the sink already",
   zeroDates: "zero dates were replaced",

@@ -1,5 +1,5 @@
 import type { Value } from "./cells.ts";
-import { Failure } from "./failure.ts";
+import { Failure, refusal } from "./failure.ts";
 import type { Sink } from "./sink.ts";
 import type { ColumnKind } from "./table.ts";
 import type { Microseconds } from "./time.ts";
@@ -172,8 +172,4 @@ export const missingText = ({ sink, day, missing }: NightReport): string[] =>
   missing.map(({ table, message, remedy }) => `${table} lacks ${day} in ${sink}: ${message} ${remedy}`);
 
 export const dayNotHeld = (sink: string, day: Day): Failure =>
-  new Failure({
-    kind: "stop",
-    message: `${sink} held no table of this pipeline at the end of ${day}.`,
-    remedy: "Name a day on which the first copy was complete.",
-  });
+  refusal(`${sink} held no table of this pipeline at the end of ${day}.`, "Name a day on which the first copy was complete.");

@@ -1,17 +1,15 @@
 /** What a source does for an application's writes. A generated table does the same, so that it can take the source's place. */
 
-/** A `call` is a function by its name in upper case, or one of `OPERATORS`. The present time is `NOW` with no operand. */
+/**
+ * A `call` is a function by its name in upper case, or an operator. The present time is `NOW` with no operand. `NOT` and
+ * `IS NULL` have one operand, `BETWEEN` three, and `IN` a value and then its list. `OR`, `AND`, `LIKE`, `=`, `<>`, `<`,
+ * `<=`, `>`, `>=`, `+`, `-`, `*` and `/` have two.
+ */
 export type Expression =
   | { column: string }
   /** The text of `bytes` is hexadecimal. */
   | { constant: string; kind: "text" | "number" | "bytes" }
   | { call: string; operands: Expression[] };
-
-/** `NOT` and `IS NULL` have one operand, `BETWEEN` three, and `IN` a value and then its list. The others have two. */
-export const OPERATORS = [
-  ...["OR", "AND", "NOT", "IS NULL", "IN", "BETWEEN", "LIKE"],
-  ...["=", "<>", "<", "<=", ">", ">=", "+", "-", "*", "/"],
-];
 
 export interface WriteRules {
   /** A constant is spelled as its column's kind is. A default that cannot be put this way is left out. */

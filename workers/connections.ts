@@ -4,7 +4,7 @@ import { fingerprint } from "../replication/transform/fingerprint.ts";
 import { unreadColumns } from "../replication/transform/unread.ts";
 import type { ConnectionSettings } from "../schemas/config/file.ts";
 import type { ConnectorContext } from "../schemas/connector.ts";
-import { Failure } from "../schemas/failure.ts";
+import { refusal } from "../schemas/failure.ts";
 import {
   type FirstNames,
   firstSinkName,
@@ -28,11 +28,7 @@ export interface Connections extends Connected {
 export function pipelineNamed({ pipelines }: Config, name: string): Pipeline {
   const pipeline = pipelines.get(name);
   if (pipeline) return pipeline;
-  throw new Failure({
-    kind: "stop",
-    message: `There is no pipeline named ${JSON.stringify(name.slice(0, 100))}.`,
-    remedy: `The known ones are: ${[...pipelines.keys()].join(", ") || "none"}.`,
-  });
+  throw refusal(`There is no pipeline named ${JSON.stringify(name.slice(0, 100))}.`, `The known ones are: ${[...pipelines.keys()].join(", ") || "none"}.`);
 }
 
 /** Kafka's own topics and a plugin's records go by the connection's name. Other sinks know only the pipeline's. */

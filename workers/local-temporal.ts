@@ -3,7 +3,7 @@ import { chmod, mkdir, open, readFile, rm, writeFile } from "node:fs/promises";
 import { type AddressInfo, connect, createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { Failure } from "../schemas/failure.ts";
+import { refusal } from "../schemas/failure.ts";
 import { temporalProgram } from "./programs.ts";
 import { addressFile, localFolder } from "./temporal.ts";
 import { end, hasEnded, spawnTethered } from "./tether.ts";
@@ -53,7 +53,7 @@ export async function startLocalTemporal(
     if (hasEnded(server)) {
       const message = `The local Temporal did not start:\n${(await readFile(logFile, "utf8")).slice(-1000)}`;
       const remedy = `If its database is damaged, delete ${join(folder, "temporal.db")}*. The pipelines go on from their checkpoints.`;
-      throw new Failure({ kind: "stop", message, remedy });
+      throw refusal(message, remedy);
     }
     await setTimeout(100);
   }
@@ -76,11 +76,7 @@ async function refuseSecond(directory: string): Promise<void> {
   );
   socket.destroy();
   if (!isRunning) return;
-  throw new Failure({
-    kind: "stop",
-    message: `\`tunnel up\` seems to be running in this folder already: ${address.trim()} answers.`,
-    remedy: `Apply changes with \`tunnel start\`. If that is another program, delete ${addressFile(directory)}.`,
-  });
+  throw refusal(`\`tunnel up\` seems to be running in this folder already: ${address.trim()} answers.`, `Apply changes with \`tunnel start\`. If that is another program, delete ${addressFile(directory)}.`);
 }
 
 async function availablePort(preferred: number): Promise<number> {

@@ -21,6 +21,7 @@ const COUNTED_FAILURES = ["retry", "stop", "resync", "lost-position", "approval"
 /** Reads each running copy's and stream's `Progress` when scraped, so the row path pays nothing for it. */
 export class Metrics {
   private readonly registry = new Registry();
+  private readonly gauges: Gauge[] = [];
   private readonly watched = new Map<string, Watched>();
   private readonly rows = this.counter("rows", "Rows committed to the sink", "kind");
   private readonly bytes = this.counter("bytes", "Bytes of values committed to the sink", "kind");
@@ -86,19 +87,7 @@ export class Metrics {
   }
 
   private read(): Registry {
-    for (const gauge of [
-      this.lag,
-      this.watermark,
-      this.copied,
-      this.estimated,
-      this.halted,
-      this.unbuilt,
-      this.retention,
-      this.heldLog,
-      this.counts,
-      this.notices,
-    ])
-      gauge.reset();
+    for (const gauge of this.gauges) gauge.reset();
     for (const health of this.sources) this.showHealth(health());
     for (const [key, watched] of this.watched) {
       const { labels, progress, failedAt = Infinity } = watched;
@@ -151,7 +140,9 @@ export class Metrics {
   }
 
   private gauge(name: string, help: string, ...labels: string[]): Gauge {
-    return new Gauge({ name: `tunnel_${name}`, help, labelNames: [...ROUTE, ...labels], registers: [this.registry] });
+    const labelNames = [...ROUTE, ...labels];
+    this.gauges.push(new Gauge({ name: `tunnel_${name}`, help, labelNames, registers: [this.registry] }));
+    return this.gauges.at(-1)!;
   }
 }
 

@@ -3,7 +3,7 @@ import { createServer, get, type IncomingMessage, type Server } from "node:http"
 import type { ListenOptions } from "node:net";
 import { text } from "node:stream/consumers";
 import { AggregatorRegistry, type MetricObjectWithValues, type MetricValue } from "prom-client";
-import { Failure, messageOf } from "../schemas/failure.ts";
+import { messageOf, refusal } from "../schemas/failure.ts";
 import type { Metrics } from "./metrics.ts";
 
 export interface Monitoring {
@@ -66,7 +66,7 @@ export async function serveMonitoring(
   });
   await once(server.listen(listen), "listening").catch((error: unknown) => {
     const message = `The metrics cannot be served: ${messageOf(error)}.`;
-    throw new Failure({ kind: "stop", message, remedy: "Choose another --metrics-port." });
+    throw refusal(message, "Choose another --metrics-port.");
   });
   return server;
 }

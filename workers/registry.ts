@@ -68,7 +68,7 @@ export const sinks: Registry<Sink> = {
     (await import("../connectors/postgres/sink.ts")).postgresSink(settings, context),
 };
 
-type Make<Connector> = (settings: ConnectionSettings, context: ConnectorContext) => Promise<Connector>;
+export type Make<Connector> = (settings: ConnectionSettings, context: ConnectorContext) => Promise<Connector>;
 
 export const makeSource: Make<Source> = (settings, context) =>
   (sources[settings.type] as Make<Source>)(settings, context);

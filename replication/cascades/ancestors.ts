@@ -46,7 +46,7 @@ export const alone = (definition: TableDefinition): Relatives =>
 /** A failure on a table above the child is the child's. */
 export const asOwn = (shard: Shard) => (error: unknown) => {
   const isOwn = error instanceof Failure && error.kind !== "superseded" && (error.kind !== "retry" || error.shards);
-  throw isOwn ? new Failure({ ...error, message: error.message, shards: [shardName(shard)] }) : error;
+  throw isOwn ? error.about([shardName(shard)]) : error;
 };
 
 /** Remembers what it has read, for the children that share parents. */

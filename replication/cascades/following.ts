@@ -71,7 +71,7 @@ export class Following {
   blamed(error: unknown): unknown {
     if (!(error instanceof Failure) || !error.shards?.some((name) => this.readFor.has(name))) return error;
     const shards = [...new Set(error.shards.map((name) => this.readFor.get(name) ?? name))];
-    return new Failure({ ...error, message: error.message, shards });
+    return error.about(shards);
   }
 
   private hasReached(one: Position, other: Position): boolean {

@@ -61,9 +61,6 @@ export class Output {
   }
 
   private imageOf(from: Batch, first: number, { columns }: TableDefinition): number {
-    if (this.shared || first === NO_IMAGE) return first;
-    const { cells } = this.batch;
-    for (let cell = first; cell < first + columns.length; cell++) cells.addCell(from.cells, cell);
-    return cells.count - columns.length;
+    return this.shared || first === NO_IMAGE ? first : this.batch.cells.addRow(from.cells, first, columns.length);
   }
 }

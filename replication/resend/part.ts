@@ -2,6 +2,7 @@ import type { Cells } from "../../schemas/cells.ts";
 import { ChangeBatch, NO_IMAGE, READ } from "../../schemas/change.ts";
 import { backfillOf } from "../../schemas/config/pipeline.ts";
 import type { Condition } from "../../schemas/config/table-rule.ts";
+import { refusal } from "../../schemas/failure.ts";
 import type { Target } from "../../schemas/sink.ts";
 import type { KeyRange } from "../../schemas/source.ts";
 import { findColumn, type Shard, shardName, type TableDefinition } from "../../schemas/table.ts";
@@ -13,7 +14,7 @@ import { isUnread } from "../transform/unread.ts";
 import { Reading } from "../verify/reading.ts";
 import { type Hold, KeyedRows, writeAtRest } from "../verify/repair.ts";
 import { Tally } from "../verify/tally.ts";
-import { cascadeRefusal, refusal } from "./plan.ts";
+import { cascadeRefusal } from "./plan.ts";
 
 const BYTES_IN_A_WRITE = 32 * 1024 * 1024;
 const [IN_SINK, ELSEWHERE] = [0, 1];

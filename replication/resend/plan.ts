@@ -1,6 +1,7 @@
+import { DATABASE_SINKS } from "../../schemas/config/database.ts";
 import type { ConnectionSettings } from "../../schemas/config/file.ts";
 import { filter } from "../../schemas/config/table-rule.ts";
-import { Failure } from "../../schemas/failure.ts";
+import { type Failure, refusal } from "../../schemas/failure.ts";
 import { groupBy } from "../../schemas/group-by.ts";
 import { copyOf, isVacant, waitsForPerson } from "../../schemas/lifecycle.ts";
 import { Links } from "../../schemas/links.ts";
@@ -9,9 +10,6 @@ import type { PipelineState } from "../../schemas/state.ts";
 import { type Shard, shardName } from "../../schemas/table.ts";
 
 const MESSAGE_SINKS = ["kafka", "plugin"];
-const WAREHOUSES = ["hive", "duckdb"];
-
-export const refusal = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
 
 /** The rows that are kept for its cascades stand at its position, and only a copy renews them. */
 export const cascadeRefusal = (shard: Shard): Failure =>
@@ -30,8 +28,7 @@ export function planResend(
   if (!isReplay && !filter.safeParse(request.where).success) {
     throw refusal("That is no condition.", "Give each column a value, a list, or some of not, gt, gte, lt and lte.");
   }
-  const takes = (sink: string) =>
-    isReplay ? MESSAGE_SINKS.includes(connections[sink].type) : !WAREHOUSES.includes(connections[sink].type);
+  const takes = (sink: string) => [...MESSAGE_SINKS, ...(isReplay ? [] : DATABASE_SINKS)].includes(connections[sink].type);
   const all = tables.flatMap(({ deliveries }) => deliveries).filter((each) => !isVacant(each));
   const chosen = all.filter(({ sink }) => takes(sink));
   if (all.length === 0)
@@ -53,12 +50,7 @@ export function planResend(
     }
   }
   const tasks = [...groupBy(chosen, ({ sink, shard }) => `${sink}/${shard.source}`).values()].map((group) => {
-    const [
-      {
-        sink,
-        shard: { source },
-      },
-    ] = group;
+    const [sink, source] = [group[0].sink, group[0].shard.source];
     const { taskQueue } = outline!.sources.find(({ name }) => name === source)!;
     return { sink, source, taskQueue, shards: group.map(({ shard }) => shard) };
   });

@@ -1,7 +1,7 @@
 /** Sets shards back in the log. Their streams then send it again, in order, and mark what had been sent before. */
 import { setTimeout } from "node:timers/promises";
 import { type ChangePlace, isBefore, type Transaction } from "../../schemas/change.ts";
-import { Failure } from "../../schemas/failure.ts";
+import { Failure, refusal } from "../../schemas/failure.ts";
 import { recordKeys, type ShardRecord } from "../../schemas/ledger.ts";
 import type { LogPoint, Position } from "../../schemas/position.ts";
 import { readShardRecords } from "../../schemas/shard-records.ts";
@@ -15,7 +15,7 @@ import { placeOf } from "../streams/stop-point.ts";
 import { recallOrigins } from "../transform/inheritance.ts";
 import { withLabels } from "../transform/stored-labels.ts";
 import type { Hold } from "../verify/repair.ts";
-import { cascadeRefusal, refusal } from "./plan.ts";
+import { cascadeRefusal } from "./plan.ts";
 
 /** Either all of the shards are set back, or none. */
 export async function rewind(

@@ -2,7 +2,7 @@
  * Proves a source on a server: writes to tables of its own, reads them back from the log and by a copy, and compares.
  * It changes and drops only what it has just created, under names with a random part.
  */
-import { Failure, type Problem, reportOf } from "../../schemas/failure.ts";
+import { type Problem, refusal, reportOf } from "../../schemas/failure.ts";
 import type { NoteUndo, Scratch, ScratchTable } from "../../schemas/scratch.ts";
 import type { FollowedTable, Source } from "../../schemas/source.ts";
 import { qualifiedName, shardName, shardOf } from "../../schemas/table.ts";
@@ -137,11 +137,7 @@ class Selftest {
   }
 
   private refuseWriter(error: unknown): never {
-    throw new Failure({
-      kind: "stop",
-      message: `Its tables could not be set up: ${reportOf(error).message}`,
-      remedy: `Create the schema ${this.options.schema}, and name with --writer a connection whose account may create them.`,
-    });
+    throw refusal(`Its tables could not be set up: ${reportOf(error).message}`, `Create the schema ${this.options.schema}, and name with --writer a connection whose account may create them.`);
   }
 
   /** An error about one of the tables fails only its trial. */
@@ -224,7 +220,7 @@ class Selftest {
     for (;;) {
       this.options.signal.throwIfAborted();
       if (this.running.length === 0)
-        throw new Failure({ kind: "stop", message: "No trial is left to run.", remedy: "" });
+        throw refusal("No trial is left to run.", "");
       try {
         return await work();
       } catch (error) {

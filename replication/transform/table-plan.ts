@@ -40,7 +40,7 @@ export class TablePlan {
   /** Adds a row to `output` as the steps without code leave it, and gives its first cell there, or `NO_IMAGE`. */
   write(cells: Cells, first: number, output: Cells): number {
     const last = this.steps.length - 1;
-    if (last < 0) return copyRow(cells, first, this.input.columns.length, output);
+    if (last < 0) return first === NO_IMAGE ? first : output.addRow(cells, first, this.input.columns.length);
     for (let index = 0; index <= last && first !== NO_IMAGE; index++) {
       first = this.steps[index].write(cells, first, index === last ? output : this.scratch);
       cells = this.scratch;
@@ -74,10 +74,4 @@ function requireWholeRows({ loaded, filter = {} }: LoadedStep, table: TableDefin
     `${loaded ? "has a module" : "filters by more than the key"}, and the log has only the key of a row before its change`,
     "Give the table REPLICA IDENTITY FULL, and send `resync` if it has begun.",
   );
-}
-
-function copyRow(cells: Cells, first: number, width: number, output: Cells): number {
-  if (first === NO_IMAGE) return NO_IMAGE;
-  for (let cell = first; cell < first + width; cell++) output.addCell(cells, cell);
-  return output.count - width;
 }

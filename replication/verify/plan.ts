@@ -1,5 +1,5 @@
 import { readShardRecords } from "../../schemas/shard-records.ts";
-import { Failure } from "../../schemas/failure.ts";
+import { refusal } from "../../schemas/failure.ts";
 import { groupBy } from "../../schemas/group-by.ts";
 import { copyOf, isInScope, newDelivery } from "../../schemas/lifecycle.ts";
 import type { Scope } from "../../schemas/signals.ts";
@@ -27,20 +27,15 @@ export async function planTasks(
     if (!(await connected.sink(sink)).readRows) skippedSinks.push(sink);
   }
   const readable = deliveries.filter(({ sink }) => !skippedSinks.includes(sink));
-  if (readable.length === 0) {
-    throw new Failure(
-      deliveries.length > 0
-        ? {
-            kind: "stop",
-            message: `${skippedSinks.join(", ")} cannot be read back, so there is nothing to compare.`,
-            remedy: "Verify a pipeline that delivers to a database or a warehouse.",
-          }
-        : {
-            kind: "stop",
-            message: `${name} has delivered no table${Object.values(scope).some(Boolean) ? ` that matches ${JSON.stringify(scope)}` : ""}.`,
-            remedy: `Run \`tunnel start ${name}\`. \`tunnel status ${name}\` then lists its tables and sinks.`,
-          },
+  if (deliveries.length === 0) {
+    throw refusal(
+      `${name} has delivered no table${Object.values(scope).some(Boolean) ? ` that matches ${JSON.stringify(scope)}` : ""}.`,
+      `Run \`tunnel start ${name}\`. \`tunnel status ${name}\` then lists its tables and sinks.`,
     );
+  }
+  if (readable.length === 0) {
+    const message = `${skippedSinks.join(", ")} cannot be read back, so there is nothing to compare.`;
+    throw refusal(message, "Verify a pipeline that delivers to a database or a warehouse.");
   }
   const unselected = new Map<string, Target[]>();
   for (const sink of new Set(readable.map(({ sink }) => sink))) {

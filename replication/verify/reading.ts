@@ -2,7 +2,7 @@ import { setTimeout } from "node:timers/promises";
 import type { ChangeBatch } from "../../schemas/change.ts";
 import { backfillOf } from "../../schemas/config/pipeline.ts";
 import { readShardRecords } from "../../schemas/shard-records.ts";
-import { Failure } from "../../schemas/failure.ts";
+import { Failure, refusal } from "../../schemas/failure.ts";
 import { recordKeys, type ShardRecord } from "../../schemas/ledger.ts";
 import type { Position } from "../../schemas/position.ts";
 import type { Target } from "../../schemas/sink.ts";
@@ -64,11 +64,7 @@ export class Reading {
       }
       await setTimeout(VISIBLE_POLL_MILLISECONDS, undefined, { signal });
     }
-    throw new Failure({
-      kind: "stop",
-      message: `${route.sinkName} holds changes to ${shardName(shard)} that ${route.sourceName} does not show.`,
-      remedy: "If the source was restored or replaced, resync the table.",
-    });
+    throw refusal(`${route.sinkName} holds changes to ${shardName(shard)} that ${route.sourceName} does not show.`, "If the source was restored or replaced, resync the table.");
   }
 
   /** Reads these ranges, or else the whole table. Each batch comes with the range that it fills. */

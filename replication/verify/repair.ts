@@ -66,9 +66,8 @@ export class KeyedRows {
   add({ fingerprints }: Reading, batch: ChangeBatch<Target>, isWanted = (_key: string) => true): void {
     fingerprints.forEachImage(batch, (key, start) => {
       if (!isWanted(key)) return;
-      this.starts.set(key, this.cells.count);
       const { columns } = fingerprints.parse(key).target.definition;
-      columns.forEach((_, column) => this.cells.addCell(batch.cells, start + column));
+      this.starts.set(key, this.cells.addRow(batch.cells, start, columns.length));
     });
   }
 

@@ -15,6 +15,8 @@ export const tlsSettings = z
 
 export type TlsSettings = z.infer<typeof tlsSettings>;
 
+export const webAddress = (example: string) => z.url({ protocol: /^https?$/, error: `Write it as ${example}` });
+
 export const taskQueue = z
   .string()
   .min(1)

@@ -1,5 +1,6 @@
 /** What `hiveserver` says: `host:port`, or a JDBC url as Apache's driver or Cloudera's takes it. */
-import { urlMistake, UrlOptions } from "./url-options.ts";
+import { refusal } from "../failure.ts";
+import { UrlOptions } from "./url-options.ts";
 
 export interface HostAndPort {
   host: string;
@@ -30,7 +31,7 @@ const WITHOUT_EFFECT = [
 
 export function hostAndPort(text: string, usualPort: number): HostAndPort {
   const [, name, address, port = usualPort] = HOST_AND_PORT.exec(text) ?? [];
-  if (!(name ?? address) || Number(port) > 65_535) throw urlMistake("`hiveserver` names no host and port.", FORM);
+  if (!(name ?? address) || Number(port) > 65_535) throw refusal("`hiveserver` names no host and port.", FORM);
   return { host: name ?? address, port: Number(port) };
 }
 
@@ -47,7 +48,7 @@ export function hiveUrlOf(text: string): HiveUrl {
   try {
     return readHiveUrl(text);
   } catch (error) {
-    throw error instanceof URIError ? urlMistake("The url has a stray %.", "Write % as %25.") : error;
+    throw error instanceof URIError ? refusal("The url has a stray %.", "Write % as %25.") : error;
   }
 }
 
@@ -74,7 +75,7 @@ function readHiveUrl(text: string) {
 
   const discovery = options.choice("serviceDiscoveryMode", { none: "none", zooKeeper: "all", zooKeeperHA: "leader" });
   if (discovery === "leader")
-    throw urlMistake(
+    throw refusal(
       "serviceDiscoveryMode=zooKeeperHA is not supported.",
       "List the HiveServer2s instead, as jdbc:hive2://one:10000,two:10000. The first that takes a session is used.",
     );

@@ -1,9 +1,7 @@
 import { z } from "zod";
-import { tlsSettings } from "./database.ts";
+import { tlsSettings, webAddress } from "./database.ts";
 import { kerberosSettings } from "./kerberos.ts";
 import { duration } from "./pipeline.ts";
-
-const webAddress = (example: string) => z.url({ protocol: /^https?$/, error: `Write it as ${example}` });
 
 const saslSettings = z.discriminatedUnion("mechanism", [
   z.strictObject({

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { MOST_CONCURRENT_READS } from "../signals.ts";
-import { DURATION } from "../time.ts";
+import { DURATION, TimeZone } from "../time.ts";
 import type { Limits } from "../work.ts";
 import { oneOrMore, tableRule } from "./table-rule.ts";
 
@@ -76,6 +76,7 @@ export type BackfillSettings = z.infer<typeof backfill>;
 export type StartFrom = z.infer<typeof startFrom>;
 
 export const timeZoneOf = (settings: PipelineSettings): string => settings.timezone ?? "UTC";
+export const zoneOf = (settings: PipelineSettings): TimeZone => new TimeZone(timeZoneOf(settings));
 
 /** The limits on reading a source, which hold for a resync and for `verify` also with `backfill: false`. */
 export const backfillOf = (settings: PipelineSettings): BackfillSettings => settings.backfill || backfill.parse({});

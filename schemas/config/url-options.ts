@@ -1,6 +1,4 @@
-import { Failure } from "../failure.ts";
-
-export const urlMistake = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
+import { refusal } from "../failure.ts";
 
 /** Clients spell one option as `ssl-mode`, `sslMode` and `ssl_mode`. */
 const plain = (name: string): string => name.toLowerCase().replace(/[-_]/g, "");
@@ -14,9 +12,9 @@ export class UrlOptions {
     for (const part of query.split(/[&;]/).filter(Boolean)) {
       const [name, ...value] = part.split("=").map(decodeURIComponent);
       if (!/^[\w.-]+$/.test(name) || value.length === 0) {
-        throw urlMistake("The url has an option that is not name=value.", "Write ? as %3F in a name or a password.");
+        throw refusal("The url has an option that is not name=value.", "Write ? as %3F in a name or a password.");
       }
-      if (this.given.has(plain(name))) throw urlMistake(`The url has the option ${name} twice.`, "Remove one.");
+      if (this.given.has(plain(name))) throw refusal(`The url has the option ${name} twice.`, "Remove one.");
       this.given.set(plain(name), { name, value: value.join("=") });
     }
   }
@@ -36,7 +34,7 @@ export class UrlOptions {
     if (value === undefined) return undefined;
     const found = Object.keys(meanings).find((allowed) => plain(allowed) === plain(value));
     if (found !== undefined) return meanings[found];
-    throw urlMistake(
+    throw refusal(
       `The url's option ${name} has a value that is not supported.`,
       `Give one of: ${Object.keys(meanings).join(", ")}.`,
     );
@@ -59,14 +57,14 @@ export class UrlOptions {
   duration(name: string, unitMilliseconds: number): number | undefined {
     const value = this.text(name) ?? "0";
     if (/^\d{1,6}$/.test(value)) return Number(value) * unitMilliseconds || undefined;
-    throw urlMistake(`The url's option ${name} is not a whole number.`, "Give one of up to six digits.");
+    throw refusal(`The url's option ${name} is not a whole number.`, "Give one of up to six digits.");
   }
 
   refuseOthers(): void {
     const known = new Set(this.known.map(plain));
     const others = [...this.given].filter(([key]) => !known.has(key)).map(([, { name }]) => name);
     if (others.length === 0) return;
-    throw urlMistake(
+    throw refusal(
       `The url has options that are not supported: ${others.join(", ")}.`,
       `Remove them. The supported ones are ${this.known.join(", ")}.`,
     );

@@ -1,6 +1,7 @@
 /** What a database connection's `url` and `tls` say together. Options mean what they do in the engine's own clients. */
+import { refusal } from "../failure.ts";
 import type { TlsSettings } from "./database.ts";
-import { urlMistake, UrlOptions } from "./url-options.ts";
+import { UrlOptions } from "./url-options.ts";
 
 /** From the weakest. `preferred` encrypts if the server offers it, and `verify-ca` does not check the host's name. */
 const TLS_MODES = ["off", "preferred", "required", "verify-ca", "verify-full"] as const;
@@ -91,7 +92,7 @@ function oracle(options: UrlOptions) {
   const [serverDn, wallet] = ["ssl_server_cert_dn", "wallet_location"].map((name) => options.text(name));
   const on = matchesName === false ? "verify-ca" : "verify-full";
   if (/["()]/.test(`${serverDn}${wallet}`)) {
-    throw urlMistake("The url's ssl_server_cert_dn or wallet_location has a quote or a bracket.", "Leave it out.");
+    throw refusal("The url's ssl_server_cert_dn or wallet_location has a quote or a bracket.", "Leave it out.");
   }
   return {
     tls: { mode: strictest(...secure.map((flag) => switched(flag, on)), !!(matchesName || serverDn || wallet) && on) },
@@ -174,9 +175,9 @@ export function addressOf<Engine extends UrlEngine>(
   const url = new URL(text);
   const form = `Write it as ${engine}://user:password@host:port/database, with % as %25, ? as %3F and # as %23.`;
   const [, path, query = ""] = PATH_AND_OPTIONS.exec(url.pathname + url.search + url.hash)!;
-  if (!path && ENGINES[engine].needsDatabase) throw urlMistake("The url has no database.", form);
+  if (!path && ENGINES[engine].needsDatabase) throw refusal("The url has no database.", form);
   // An Oracle service's name may hold a #.
-  if ((engine === "oracle" ? query : url.hash).includes("#")) throw urlMistake("The url has a stray #.", form);
+  if ((engine === "oracle" ? query : url.hash).includes("#")) throw refusal("The url has a stray #.", form);
   try {
     const options = new UrlOptions(query);
     const read = ENGINES[engine].read(options);
@@ -192,14 +193,14 @@ export function addressOf<Engine extends UrlEngine>(
       tls: combined(read.tls, tlsOf(tls), unasked),
     } as unknown as Address<Engine>;
   } catch (error) {
-    throw error instanceof URIError ? urlMistake("The url has a stray %.", form) : error;
+    throw error instanceof URIError ? refusal("The url has a stray %.", form) : error;
   }
 }
 
 function combined(ofUrl: Partial<Tls>, ofSetting: Partial<Tls>, unasked: TlsMode): Tls {
   const [ca, cert, key] = (["ca", "cert", "key"] as const).map((file) => {
     if (!ofUrl[file] || !ofSetting[file] || ofUrl[file] === ofSetting[file]) return ofUrl[file] || ofSetting[file];
-    throw urlMistake(`The url and tls.${file} name different files.`, "Keep one.");
+    throw refusal(`The url and tls.${file} name different files.`, "Keep one.");
   });
   return { mode: strictest(ofUrl.mode, ofSetting.mode) ?? unasked, ca, cert, key };
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { reportOf } from "../failure.ts";
 import { durationMilliseconds } from "../time.ts";
-import { tlsSettings } from "./database.ts";
+import { tlsSettings, webAddress } from "./database.ts";
 import { hiveUrlOf } from "./hive-url.ts";
 import { kerberosSettings } from "./kerberos.ts";
 import { duration } from "./pipeline.ts";
@@ -53,8 +53,6 @@ const shared = {
 };
 
 export const isOnS3 = ({ path }: { path: string }): boolean => path.startsWith("s3://");
-
-const webAddress = (example: string) => z.url({ protocol: /^https?$/, error: `Write it as ${example}` });
 
 const s3Settings = z
   .strictObject({

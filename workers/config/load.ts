@@ -8,7 +8,7 @@ import { DATABASE_SINKS } from "../../schemas/config/database.ts";
 import type { ConnectionSettings } from "../../schemas/config/file.ts";
 import { type PipelineSettings, startFromOf } from "../../schemas/config/pipeline.ts";
 import type { TableRule } from "../../schemas/config/table-rule.ts";
-import { Failure } from "../../schemas/failure.ts";
+import { refusal } from "../../schemas/failure.ts";
 import type { Pipeline } from "../../schemas/pipeline.ts";
 import { SettingsDocument } from "./document.ts";
 import { failureOf, type Path, type Report, valueAt } from "./mistakes.ts";
@@ -86,7 +86,7 @@ async function readText(path: string): Promise<string> {
             "Run `tunnel init` to write a starting file, or name yours with -c FILE.",
           ]
         : [`${resolve(path)} cannot be read (${code}).`, "Make it a readable file, saved as UTF-8."];
-    throw new Failure({ kind: "stop", message, remedy });
+    throw refusal(message, remedy);
   }
 }
 

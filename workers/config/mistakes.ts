@@ -1,4 +1,4 @@
-import { Failure } from "../../schemas/failure.ts";
+import { Failure, refusal } from "../../schemas/failure.ts";
 
 export type Path = readonly PropertyKey[];
 
@@ -17,11 +17,7 @@ export function failureOf(file: string, mistakes: Mistake[]): Failure {
       .toSorted((first, second) => first.line - second.line)
       .map(({ line, message, fix }) => `${file}:${line}: ${message} ${fix}`),
   );
-  return new Failure({
-    kind: "stop",
-    message: [...lines].join("\n"),
-    remedy: `Correct ${lines.size === 1 ? "this mistake" : `these ${lines.size} mistakes`} in ${file}.`,
-  });
+  return refusal([...lines].join("\n"), `Correct ${lines.size === 1 ? "this mistake" : `these ${lines.size} mistakes`} in ${file}.`);
 }
 
 export const isMapping = (value: unknown): value is Record<string, unknown> =>

@@ -2,7 +2,7 @@ import { openPlugin } from "../../connectors/plugin/sink.ts";
 import { timeZoneOf } from "../../schemas/config/pipeline.ts";
 import type { PluginSettings } from "../../schemas/config/plugin.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
-import { Failure, messageOf } from "../../schemas/failure.ts";
+import { messageOf, refusal } from "../../schemas/failure.ts";
 import type { Plugin } from "../../schemas/plugin.ts";
 import type { Sink } from "../../schemas/sink.ts";
 import { sinks } from "../registry.ts";
@@ -13,11 +13,7 @@ export async function loadPluginSink(
   context: ConnectorContext,
 ): Promise<Sink> {
   const plugin = await importPlugin(module, context.directory).catch((error) => {
-    throw new Failure({
-      kind: "stop",
-      message: `The plugin of ${context.connection} did not load: ${messageOf(error)}`,
-      remedy: "Correct the module, or install what it imports, and restart the workers.",
-    });
+    throw refusal(`The plugin of ${context.connection} did not load: ${messageOf(error)}`, "Correct the module, or install what it imports, and restart the workers.");
   });
   // Under a name that no pipeline can have: the keeper may be a sink of this very pipeline too.
   const pipeline = `${context.pipeline}.${context.connection}`;
