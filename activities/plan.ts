@@ -75,7 +75,11 @@ export const planActivities = (dependencies: Dependencies) => ({
     }),
 
   saveRequests: (job: Job, sink: string, commands: Command[]) =>
-    attempt(dependencies, job, async (lease, signal) => saveRequests(await lease.sink(sink), commands, signal)),
+    attempt(dependencies, job, async (lease, signal) => {
+      const { taskToken } = Context.current().info;
+      const confirm = () => dependencies.client.activity.heartbeat(taskToken);
+      await saveRequests(await lease.sink(sink), commands, confirm, signal);
+    }),
 
   discover: (job: Job, source: string, knownDigest: string) =>
     attempt(dependencies, job, (lease) => discover(lease, source, knownDigest)),

@@ -13,9 +13,14 @@ export async function readRequests(sink: Sink): Promise<Command[]> {
   return pages.flatMap((page) => decodeRequests(...page).commands);
 }
 
-export async function saveRequests(sink: Sink, commands: Command[], signal: AbortSignal): Promise<void> {
-  if (JSON.stringify(await readRequests(sink)) === JSON.stringify(commands)) return;
+/**
+ * An attempt that froze must not put back what a later one has replaced. So each opens the writer, which fences those
+ * before it, and then calls `confirm`, which fails if it has been given up.
+ */
+export async function saveRequests(sink: Sink, commands: Command[], confirm: () => Promise<void>, signal: AbortSignal) {
   await borrowWriter(sink, "requests", signal, async (writer) => {
+    await confirm();
+    if (JSON.stringify(await readRequests(sink)) === JSON.stringify(commands)) return;
     const changes = new Map<string, string | null>();
     for (const key of (await sink.readRecords(recordKeys.allRequests())).keys()) changes.set(key, null);
     for (let page = 0; page * COMMANDS_IN_A_RECORD < commands.length; page++) {

@@ -44,6 +44,7 @@ const none = async () => [];
 export function thinActivities(worker: Worker) {
   const { pipeline, client, source } = worker;
   const names = { label: pipeline.name, pipeline: pipeline.name, sources: { shop: "shop" }, sinks: {} };
+  const confirm = () => client.activity.heartbeat(Context.current().info.taskToken);
   async function discover() {
     const tables = (await source.listTables()).map(({ table }) => selected(table));
     return { digest: String(tables.length), tables, problems: [] };
@@ -77,7 +78,7 @@ export function thinActivities(worker: Worker) {
         };
       }),
     saveRequests: (_: Job, sink: string, commands: Command[]) =>
-      attempt((signal) => saveRequests(routeOf(worker, sink).sink, commands, signal)),
+      attempt((signal) => saveRequests(routeOf(worker, sink).sink, commands, confirm, signal)),
     createTarget: (order: CopyOrder) =>
       attempt((signal) => copyLarge(routeOf(worker, order.sink), order, "create", signal)),
     copy: (order: CopyOrder) => attempt((signal) => copyLarge(routeOf(worker, order.sink), order, "copy", signal)),
