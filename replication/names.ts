@@ -84,7 +84,10 @@ async function recall(connected: Connected, known?: FirstNames): Promise<FirstNa
   const last = (isRenamed(lead) && (await readNames(connected.under(withSinks(connected, lead))))) || lead;
   if (!connected.otherPipelines.includes(last.label)) return last;
   if (last.pipeline !== name) return connected.names;
-  throw refusal(`${name} is the first name of the pipeline ${last.label}, whose checkpoints still go by it.`, "Give the new pipeline another name.");
+  throw refusal(
+    `${name} is the first name of the pipeline ${last.label}, whose checkpoints still go by it.`,
+    "Give the new pipeline another name.",
+  );
 }
 
 const sinksOf = ({ pipeline, sink }: Connected): Promise<Sink[]> => Promise.all(pipeline.settings.to.map(sink));

@@ -8,7 +8,7 @@ export async function* readThrough(source: Source, from: Position, through: LogP
   if (source.contains(from.through, through)) return;
   const reader = await source.readLog([{ name: { schema: "", table: "" }, definition: null, position: from }]);
   try {
-    for (let reached = from; !source.contains(reached.through, through); ) {
+    for (let reached = from; !source.contains(reached.through, through);) {
       signal.throwIfAborted();
       const { ddl, position } = await reader.next();
       reached = ddl?.position ?? position ?? reached;

@@ -203,7 +203,10 @@ export function decoder<Stored>(essentials: z.ZodType): (key: string, text: stri
 }
 
 const damaged = (key: string): Failure =>
-  refusal(`The sink's record ${key} is damaged.`, "Restore it from a backup and resume, or run `tunnel remove` and `tunnel start` to copy everything again.");
+  refusal(
+    `The sink's record ${key} is damaged.`,
+    "Restore it from a backup and resume, or run `tunnel remove` and `tunnel start` to copy everything again.",
+  );
 
 export const decodeShard = decoder<ShardRecord>(
   z.looseObject({

@@ -172,4 +172,7 @@ export const missingText = ({ sink, day, missing }: NightReport): string[] =>
   missing.map(({ table, message, remedy }) => `${table} lacks ${day} in ${sink}: ${message} ${remedy}`);
 
 export const dayNotHeld = (sink: string, day: Day): Failure =>
-  refusal(`${sink} held no table of this pipeline at the end of ${day}.`, "Name a day on which the first copy was complete.");
+  refusal(
+    `${sink} held no table of this pipeline at the end of ${day}.`,
+    "Name a day on which the first copy was complete.",
+  );

@@ -28,7 +28,10 @@ export interface Connections extends Connected {
 export function pipelineNamed({ pipelines }: Config, name: string): Pipeline {
   const pipeline = pipelines.get(name);
   if (pipeline) return pipeline;
-  throw refusal(`There is no pipeline named ${JSON.stringify(name.slice(0, 100))}.`, `The known ones are: ${[...pipelines.keys()].join(", ") || "none"}.`);
+  throw refusal(
+    `There is no pipeline named ${JSON.stringify(name.slice(0, 100))}.`,
+    `The known ones are: ${[...pipelines.keys()].join(", ") || "none"}.`,
+  );
 }
 
 /** Kafka's own topics and a plugin's records go by the connection's name. Other sinks know only the pipeline's. */

@@ -76,7 +76,10 @@ async function refuseSecond(directory: string): Promise<void> {
   );
   socket.destroy();
   if (!isRunning) return;
-  throw refusal(`\`tunnel up\` seems to be running in this folder already: ${address.trim()} answers.`, `Apply changes with \`tunnel start\`. If that is another program, delete ${addressFile(directory)}.`);
+  throw refusal(
+    `\`tunnel up\` seems to be running in this folder already: ${address.trim()} answers.`,
+    `Apply changes with \`tunnel start\`. If that is another program, delete ${addressFile(directory)}.`,
+  );
 }
 
 async function availablePort(preferred: number): Promise<number> {

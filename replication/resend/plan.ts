@@ -28,7 +28,8 @@ export function planResend(
   if (!isReplay && !filter.safeParse(request.where).success) {
     throw refusal("That is no condition.", "Give each column a value, a list, or some of not, gt, gte, lt and lte.");
   }
-  const takes = (sink: string) => [...MESSAGE_SINKS, ...(isReplay ? [] : DATABASE_SINKS)].includes(connections[sink].type);
+  const takes = (sink: string) =>
+    [...MESSAGE_SINKS, ...(isReplay ? [] : DATABASE_SINKS)].includes(connections[sink].type);
   const all = tables.flatMap(({ deliveries }) => deliveries).filter((each) => !isVacant(each));
   const chosen = all.filter(({ sink }) => takes(sink));
   if (all.length === 0)

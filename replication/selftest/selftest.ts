@@ -137,7 +137,10 @@ class Selftest {
   }
 
   private refuseWriter(error: unknown): never {
-    throw refusal(`Its tables could not be set up: ${reportOf(error).message}`, `Create the schema ${this.options.schema}, and name with --writer a connection whose account may create them.`);
+    throw refusal(
+      `Its tables could not be set up: ${reportOf(error).message}`,
+      `Create the schema ${this.options.schema}, and name with --writer a connection whose account may create them.`,
+    );
   }
 
   /** An error about one of the tables fails only its trial. */
@@ -219,8 +222,7 @@ class Selftest {
   private async withoutFailed<Result>(work: () => Promise<Result>): Promise<Result> {
     for (;;) {
       this.options.signal.throwIfAborted();
-      if (this.running.length === 0)
-        throw refusal("No trial is left to run.", "");
+      if (this.running.length === 0) throw refusal("No trial is left to run.", "");
       try {
         return await work();
       } catch (error) {

@@ -64,7 +64,10 @@ export class Reading {
       }
       await setTimeout(VISIBLE_POLL_MILLISECONDS, undefined, { signal });
     }
-    throw refusal(`${route.sinkName} holds changes to ${shardName(shard)} that ${route.sourceName} does not show.`, "If the source was restored or replaced, resync the table.");
+    throw refusal(
+      `${route.sinkName} holds changes to ${shardName(shard)} that ${route.sourceName} does not show.`,
+      "If the source was restored or replaced, resync the table.",
+    );
   }
 
   /** Reads these ranges, or else the whole table. Each batch comes with the range that it fills. */

@@ -3,7 +3,10 @@ import { planResend } from "../../replication/resend/plan.ts";
 import { newDelivery } from "../../schemas/lifecycle.ts";
 
 test("part of a table goes again to databases, Kafka and plugins, and to no warehouse", () => {
-  const [taking, others] = [["mysql", "postgres", "kafka", "plugin"], ["duckdb", "hive", "iceberg"]];
+  const [taking, others] = [
+    ["mysql", "postgres", "kafka", "plugin"],
+    ["duckdb", "hive", "iceberg"],
+  ];
   const types = [...taking, ...others];
   const shard = { source: "shop", schema: "shop", table: "item" };
   const deliveries = types.map((sink) => newDelivery(shard, sink, 1, { name: "streaming" }));

@@ -17,7 +17,10 @@ export function failureOf(file: string, mistakes: Mistake[]): Failure {
       .toSorted((first, second) => first.line - second.line)
       .map(({ line, message, fix }) => `${file}:${line}: ${message} ${fix}`),
   );
-  return refusal([...lines].join("\n"), `Correct ${lines.size === 1 ? "this mistake" : `these ${lines.size} mistakes`} in ${file}.`);
+  return refusal(
+    [...lines].join("\n"),
+    `Correct ${lines.size === 1 ? "this mistake" : `these ${lines.size} mistakes`} in ${file}.`,
+  );
 }
 
 export const isMapping = (value: unknown): value is Record<string, unknown> =>

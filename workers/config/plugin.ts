@@ -13,7 +13,10 @@ export async function loadPluginSink(
   context: ConnectorContext,
 ): Promise<Sink> {
   const plugin = await importPlugin(module, context.directory).catch((error) => {
-    throw refusal(`The plugin of ${context.connection} did not load: ${messageOf(error)}`, "Correct the module, or install what it imports, and restart the workers.");
+    throw refusal(
+      `The plugin of ${context.connection} did not load: ${messageOf(error)}`,
+      "Correct the module, or install what it imports, and restart the workers.",
+    );
   });
   // Under a name that no pipeline can have: the keeper may be a sink of this very pipeline too.
   const pipeline = `${context.pipeline}.${context.connection}`;
