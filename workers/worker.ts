@@ -88,7 +88,9 @@ export async function startWorker(settings: WorkerSettings): Promise<RunningWork
   const workers: Worker[] = [];
   for (const [index, taskQueue] of taskQueues.entries()) {
     const workflows = index === 0 ? { workflowBundle: { codePath: workflowBundle } } : {};
-    workers.push(await Worker.create({ ...TUNING, ...workflows, ...common, taskQueue, activities }));
+    // After a fatal error the SDK stops polling, and may never finish. The process must end, so that it is restarted.
+    const ending = { shutdownForceTime: "30s" } as const;
+    workers.push(await Worker.create({ ...TUNING, ...ending, ...workflows, ...common, taskQueue, activities }));
   }
   const checkHealth = async () => {
     if (workers.some((worker) => worker.getState() !== "RUNNING")) throw new Error("The worker is not running.");

@@ -4,6 +4,8 @@ import { drawDetails } from "./details.ts";
 
 /** The SDK answers it itself, past the interceptors of queries. */
 const DETAILS_QUERY = "__temporal_workflow_metadata";
+/** The id of a query that comes outside any workflow task. */
+const LONE_QUERY = "legacy_query";
 
 /**
  * To answer a query, Temporal's SDK also runs events that no workflow task has taken yet, at the time of the task before
@@ -28,6 +30,11 @@ export const interceptors: WorkflowInterceptorsFactory = () => {
             last = now;
           }
           next(input);
+        },
+        // Workflow code that throws leaves its commands behind, and the SDK ends the worker if they go with such an answer.
+        concludeActivation({ commands }, next) {
+          const answer = commands.find(({ respondToQuery }) => respondToQuery?.queryId === LONE_QUERY);
+          return next({ commands: answer ? [answer] : commands });
         },
       },
     ],

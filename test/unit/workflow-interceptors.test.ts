@@ -17,3 +17,14 @@ test("a query fails only after events that no workflow task has taken", () => {
   expect(queryAfter([3, 400], [9, 900], [12, 900])).toThrow(QUERY_TOO_EARLY);
   expect(queryAfter([3, 400], [9, 900], [12, 900], [12, 900])).toThrow(QUERY_TOO_EARLY);
 });
+
+test("the answer to a query outside a workflow task goes with no other command", () => {
+  const [{ concludeActivation }] = interceptors().internals as any;
+  const sent = (...commands: object[]) => concludeActivation({ commands }, (input: any) => input).commands;
+  const [memo, lone, inTask] = [
+    { modifyWorkflowProperties: {} },
+    ...["legacy_query", "7"].map((queryId) => ({ respondToQuery: { queryId } })),
+  ];
+  expect(sent(memo, lone)).toEqual([lone]);
+  expect(sent(memo, inTask)).toEqual([memo, inTask]);
+});
