@@ -102,11 +102,11 @@ export class KafkaSink implements Sink {
 
   get movesRows(): Sink["movesRows"] {
     if (!this.parts.format.carriesSteps) return "fills";
-    return this.parts.settings.bulkChanges === "announce" ? "announces" : undefined;
+    return this.parts.settings.movesRows ? "announces" : undefined;
   }
 
   deletesRows(): boolean {
-    return this.movesRows !== undefined;
+    return !this.parts.format.carriesSteps || this.parts.settings.deletesRows;
   }
 
   schema(definition: TableDefinition, merged: boolean): string[] {

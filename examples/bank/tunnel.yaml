@@ -4,8 +4,8 @@ connections:
   crm1: { type: mysql, url: "${CRM1_URL}" }
   ods: { type: mysql, url: "${ODS_URL}" }
   lake: { type: duckdb, path: ./warehouse, syncInterval: 2s }
-  # Its consumers only count rows, so they could not move or remove them at a marker.
-  events: { type: kafka, brokers: ["${KAFKA_BROKER}"], topicPrefix: cdc., partitions: 3, bulkChanges: copy }
+  # Its consumers only count rows, so they could not remove them at a marker.
+  events: { type: kafka, brokers: ["${KAFKA_BROKER}"], topicPrefix: cdc., partitions: 3, deletesRows: false }
 
 pipelines:
   bank:

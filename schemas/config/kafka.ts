@@ -78,10 +78,11 @@ export const kafkaSettings = z
       .enum(["string", "precise"])
       .default("string")
       .describe("With `debezium` and `debezium-connect`: as Debezium's decimal.handling.mode"),
-    bulkChanges: z
-      .enum(["announce", "copy"])
-      .default("announce")
-      .describe("With `record` and `avro`: whether a renamed table or a dropped partition is a marker, or a new copy"),
+    deletesRows: z
+      .boolean()
+      .default(true)
+      .describe("With `record` and `avro`: whether consumers handle `DELETE_ROWS`, which spares a copy"),
+    movesRows: z.boolean().default(false).describe("The same for `MOVE_IN`"),
     topicPrefix: z
       .string()
       .regex(/^[\w.-]{0,100}$/, "Use up to 100 letters, digits, dots, _ and -")

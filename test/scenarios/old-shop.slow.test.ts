@@ -6,7 +6,7 @@ import { replication } from "./sinks.ts";
 
 const WAIT_SECONDS = Number(process.env.TUNNEL_TEST_WAIT ?? 120);
 
-test("an old application and its migrations reach every sink with no option", async () => {
+test("an old application and its migrations reach every sink", async () => {
   const pipeline = await replication({ to: ["ods", "mart", "events", "lake"] });
   const { name, run, tunnel, source } = pipeline;
   const [schema, ...rounds] = readFileSync(join(import.meta.dirname, "old-shop.sql"), "utf8").split(/^-- @\w+$/m);

@@ -45,7 +45,7 @@ test("a renamed table takes its rows along, however the sink keeps it", async ()
     to: ["ods", "mart"],
     others: {
       hook: { type: "plugin", module: "./hook.mjs" },
-      told: { type: "kafka", brokers, topicPrefix: "told." },
+      told: { type: "kafka", brokers, topicPrefix: "told.", movesRows: true },
     },
     files: { "hook.mjs": PLUGIN },
     rules: (name) => [
@@ -119,7 +119,7 @@ test("Kafka's other formats and the Redis cache follow renames and dropped parti
       ...Object.fromEntries(
         formats.map((format) => [format, { type: "kafka", brokers, format, topicPrefix: `${format}.` }]),
       ),
-      copied: { type: "kafka", brokers, topicPrefix: "copied.", bulkChanges: "copy" },
+      copied: { type: "kafka", brokers, topicPrefix: "copied.", deletesRows: false },
       cache: {
         type: "plugin",
         module: join(import.meta.dirname, "../../examples/plugins/redis-cache.ts"),

@@ -91,7 +91,7 @@ export async function replication({ to = ["ods"], crm, pipeline, rules, others =
   const sinks = {
     ods: { type: "mysql", url: target.url },
     mart: { type: "postgres", url: to.includes("mart") ? (await sharedPostgres()).url : "" },
-    events: { type: "kafka", brokers: kafka.brokers },
+    events: { type: "kafka", brokers: kafka.brokers, movesRows: true },
     lake: { type: "duckdb", path: "./warehouse", syncInterval: "1s" },
   };
   const settings = {
