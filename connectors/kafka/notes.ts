@@ -35,6 +35,11 @@ export class Notes {
     return text ? (JSON.parse(text) as Value) : undefined;
   }
 
+  /** Of the stored notes. */
+  keys(prefix: string): Iterable<string> {
+    return this.stored.notes.startingWith(prefix).keys();
+  }
+
   /** Undefined deletes the note. */
   set(key: string, value: unknown): void {
     if (value !== undefined || this.get(key) !== undefined) this.pending.set(key, JSON.stringify(value) ?? null);

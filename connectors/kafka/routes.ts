@@ -10,7 +10,7 @@ import { JsonBytes } from "./json-bytes.ts";
 import type { Losses } from "./losses.ts";
 import { noteKeys, type Notes } from "./notes.ts";
 import { type Outbox, OutgoingTopic } from "./outbox.ts";
-import { rowsTopic, StoredRows } from "./rows/store.ts";
+import { outdateOtherRows, rowsTopic, StoredRows } from "./rows/store.ts";
 import type { TopicNames } from "./topic-names.ts";
 import type { Topics, TopicSpec } from "./topics.ts";
 
@@ -89,6 +89,7 @@ export class Routes {
         .map(({ to, partition }) => [`${to.topic.name}/${partition}`, { topic: to.topic.name, partition }]),
     );
     const ends = await cluster.retrying(() => cluster.offsets([...partitions.values()], "end"));
+    outdateOtherRows(this.parts.notes, wanted, stored);
     for (const [index, { target, period }] of wanted.entries()) {
       const [earlier, rows] = [this.of(target), stored[index]];
       rows?.continueFrom(ends.get(rows.to.topic.name)![rows.partition]);

@@ -28,6 +28,7 @@ async function topics(format: string) {
   const messages = (name: string) => readCommitted(brokers, `${prefix}crm.${name}`);
   return {
     messages,
+    changeFormat: async (format: string) => void (stream = await writer("stream", open({ format }))),
     mirrors: async (name: string) => mirrorsOf(await messages(name)),
     async commit(...work: any[]) {
       for (const each of work) await (each.action ? stream.apply(each) : stream.write(batchOf(transaction, each)));
@@ -93,4 +94,14 @@ test("a table whose stored rows may not be the source's is copied", async () => 
     await commit(doubt);
     await expect(commit(reset(table("b"), old))).rejects.toMatchObject({ kind: "resync", shards: ["source/crm.b"] });
   }
+});
+
+test.each(["record", "debezium"])("a table is copied if it had rows in the format %s meanwhile", async (other) => {
+  const { commit, changeFormat } = await topics("canal");
+  const old = table("a");
+  await commit(step("CREATE_TABLE", old), [insert(old, ["1", "a"])]);
+  await changeFormat(other);
+  await commit([insert(old, ["2", "b"])]);
+  await changeFormat("canal");
+  await expect(commit(reset(table("b"), old))).rejects.toMatchObject({ kind: "resync", shards: ["source/crm.b"] });
 });

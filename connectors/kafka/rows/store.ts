@@ -10,7 +10,7 @@ import type { Outbox, OutgoingTopic } from "../outbox.ts";
 import { partitionOf } from "../partitioner.ts";
 import type { TopicSpec } from "../topics.ts";
 import { expectSameIdentities, presentRow, withAlter } from "./alters.ts";
-import { entryNumber, HELD, KEYED, KEYLESS, type RowsNote, SENT, shardTag, UNALTERED } from "./entries.ts";
+import { entryNumber, HELD, KEYED, KEYLESS, type RowsNote, SENT, shardTag, TAG_LENGTH, UNALTERED } from "./entries.ts";
 import { type Publisher, Reconciliation } from "./reconcile.ts";
 import { cannotTell, removalTest } from "./removed.ts";
 
@@ -24,6 +24,17 @@ export const rowsTopic = (name: string, merged: boolean, maxMessageBytes?: numbe
   ...COMPACTED,
   config: { ...COMPACTED.config, ...(maxMessageBytes && { "max.message.bytes": maxMessageBytes }) },
 });
+
+/** A shard's rows from an earlier format or topic miss what is sent now. If that comes back, they must fill no table. */
+export function outdateOtherRows(notes: Notes, opened: { target: Target }[], own: (StoredRows | undefined)[]): void {
+  const tags = new Set(opened.map(({ target }) => shardTag(target.shard)));
+  const ownKeys = new Set(own.map((rows) => rows?.noteKey));
+  for (const key of notes.keys(noteKeys.rows())) {
+    const note = tags.has(key.slice(-TAG_LENGTH)) && !ownKeys.has(key) ? notes.get<RowsNote>(key) : undefined;
+    if (!note?.alterations && !note?.copy?.alterations) continue;
+    notes.set(key, { ...note, alterations: undefined, copy: note.copy && { ...note.copy, alterations: undefined } });
+  }
+}
 
 /** One writer's access to one shard's entries in a rows topic. */
 export class StoredRows {
