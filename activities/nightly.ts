@@ -2,10 +2,10 @@ import { Context } from "@temporalio/activity";
 import pLimit from "p-limit";
 import { underRecordedNames } from "../replication/names.ts";
 import { buildNight, orderNight, warehousesOf } from "../replication/nightly.ts";
-import { timeZoneOf } from "../schemas/config/pipeline.ts";
+import { zoneOf } from "../schemas/config/pipeline.ts";
 import { Failure, type FailureReport } from "../schemas/failure.ts";
 import { BUILD_UPDATE, tableWorkflowId } from "../schemas/signals.ts";
-import { addDays, TimeZone } from "../schemas/time.ts";
+import { addDays } from "../schemas/time.ts";
 import type { Day, NightOrder, TableNight, Warehouse } from "../schemas/warehouse.ts";
 import type { Job } from "../schemas/work.ts";
 import { attempt, type Dependencies, INTERRUPTED, type Lease } from "./attempt.ts";
@@ -27,7 +27,7 @@ export const nightlyActivities = (dependencies: Dependencies) => ({
   planNight: (pipeline: string, milliseconds: number, given?: Day) =>
     attempt(dependencies, { pipeline }, async (lease) => {
       const warehouses = await warehousesOf(await underRecordedNames(lease));
-      const zone = new TimeZone(timeZoneOf(lease.pipeline.settings));
+      const zone = zoneOf(lease.pipeline.settings);
       const day = given ?? addDays(zone.day(milliseconds * 1000), -1);
       return Promise.all([...warehouses].map(([sink, warehouse]) => orderNight(sink, warehouse, day)));
     }),

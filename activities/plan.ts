@@ -16,7 +16,7 @@ import { type Command, PHASE_ATTRIBUTE, PIPELINE_ATTRIBUTE } from "../schemas/si
 import type { Shard } from "../schemas/table.ts";
 import { isWarehouse, type Warehouse } from "../schemas/warehouse.ts";
 import type { Job, Outline, Selected } from "../schemas/work.ts";
-import { attempt, type Dependencies, type Lease } from "./attempt.ts";
+import { attempt, confirmation, type Dependencies, type Lease } from "./attempt.ts";
 import { earlierNames, takeNames } from "./renames.ts";
 
 const MOST_PROBLEMS = 20;
@@ -76,9 +76,7 @@ export const planActivities = (dependencies: Dependencies) => ({
 
   saveRequests: (job: Job, sink: string, commands: Command[]) =>
     attempt(dependencies, job, async (lease, signal) => {
-      const { taskToken } = Context.current().info;
-      const confirm = () => dependencies.client.activity.heartbeat(taskToken);
-      await saveRequests(await lease.sink(sink), commands, confirm, signal);
+      await saveRequests(await lease.sink(sink), commands, confirmation(dependencies.client), signal);
     }),
 
   discover: (job: Job, source: string, knownDigest: string) =>

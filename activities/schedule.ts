@@ -8,9 +8,9 @@ import {
 } from "@temporalio/client";
 import { warehousesOf } from "../replication/nightly.ts";
 import type { Connected } from "../replication/route.ts";
-import { timeZoneOf } from "../schemas/config/pipeline.ts";
+import { zoneOf } from "../schemas/config/pipeline.ts";
 import { nightlyScheduleId } from "../schemas/signals.ts";
-import { addDays, nowInMicroseconds, TimeZone } from "../schemas/time.ts";
+import { addDays, nowInMicroseconds, type TimeZone } from "../schemas/time.ts";
 
 const STOPPED = "The pipeline is stopped.";
 
@@ -18,7 +18,7 @@ export async function syncSchedule(client: Client, connected: Connected, taskQue
   const { name, settings } = connected.pipeline;
   if ((await warehousesOf(connected)).size === 0) return deleteSchedule(client, name);
   const scheduleId = nightlyScheduleId(name);
-  const zone = new TimeZone(timeZoneOf(settings));
+  const zone = zoneOf(settings);
   const options = {
     spec: { calendars: [{ hour: skipsMidnight(zone) ? 1 : 0 }], timezone: zone.name },
     action: { type: "startWorkflow", workflowType: "nightly", workflowId: scheduleId, args: [name], taskQueue },

@@ -1,10 +1,10 @@
 import type { KafkaSettings } from "../../schemas/config/kafka.ts";
-import { timeZoneOf } from "../../schemas/config/pipeline.ts";
+import { zoneOf } from "../../schemas/config/pipeline.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
 import type { Problem } from "../../schemas/failure.ts";
 import type { KeptPast, Sink, SinkWriter, Target } from "../../schemas/sink.ts";
 import { shardOf, type TableDefinition } from "../../schemas/table.ts";
-import { durationMilliseconds, TimeZone } from "../../schemas/time.ts";
+import { durationMilliseconds, type TimeZone } from "../../schemas/time.ts";
 import { debeziumAvroFormat } from "./avro/debezium.ts";
 import { avroRecordFormat } from "./avro/record.ts";
 import { schemaBody, SchemaRegistry, subjectPath } from "./avro/registry.ts";
@@ -64,7 +64,7 @@ export class KafkaSink implements Sink {
     settings: KafkaSettings,
     private readonly context: ConnectorContext,
   ) {
-    const zone = new TimeZone(timeZoneOf(context.settings));
+    const zone = zoneOf(context.settings);
     const names = new TopicNames(settings, context, zone);
     const format = formatOf(settings, zone, names);
     this.sasl = settings.sasl && new Sasl(settings.sasl, context.directory);

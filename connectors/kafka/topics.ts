@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setImmediate } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { KafkaSettings } from "../../schemas/config/kafka.ts";
+import { slices } from "../../schemas/slices.ts";
 import type { Cluster } from "./cluster.ts";
 import { type KafkaError, refusal } from "./errors.ts";
 import { createTopics, describeConfigs, type NewTopic, type Partition } from "./kafkajs.ts";
@@ -195,8 +196,7 @@ export class Topics {
   /** A controller takes only so many partitions in one request. */
   private async ask(all: NewTopic[], validateOnly: boolean) {
     const answers = new Map<string, Answer>();
-    for (let first = 0; first < all.length; first += TOPICS_PER_REQUEST) {
-      const topics = all.slice(first, first + TOPICS_PER_REQUEST);
+    for (const topics of slices(all, TOPICS_PER_REQUEST)) {
       const request = { topics, timeout: CREATE_TIMEOUT_MILLISECONDS, validateOnly };
       const { topicErrors } = await createTopics(await this.cluster.controllerBroker(), request);
       for (const answer of topicErrors) answers.set(answer.topic, answer);

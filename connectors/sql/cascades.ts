@@ -1,5 +1,6 @@
 import type { Value } from "../../schemas/cells.ts";
 import type { Target } from "../../schemas/sink.ts";
+import { slices } from "../../schemas/slices.ts";
 import { type ReferentialAction, shardName, type TableDefinition } from "../../schemas/table.ts";
 import { Conversions } from "./conversions.ts";
 import { findShadow, inOwnSpelling } from "./converted-columns.ts";
@@ -38,8 +39,8 @@ export class Cascades {
   /** On exact tables: down every chain, as the source did. */
   async follow(cascade: Cascade): Promise<void> {
     const { link, from } = cascade;
-    for (let first = 0; first < from.length; first += PARENTS_PER_STATEMENT) {
-      const part = { ...cascade, from: from.slice(first, first + PARENTS_PER_STATEMENT) };
+    for (const parents of slices(from, PARENTS_PER_STATEMENT)) {
+      const part = { ...cascade, from: parents };
       const next = await concerning(this.connection, link.child, async () => {
         const caused = await this.causedBy(part);
         await this.execute(part);
@@ -72,8 +73,7 @@ export class Cascades {
       "orphaning",
       orphaning.map((id) => [id, {}]),
     );
-    for (let first = 0; first < from.length; first += PARENTS_PER_STATEMENT) {
-      const part = from.slice(first, first + PARENTS_PER_STATEMENT);
+    for (const part of slices(from, PARENTS_PER_STATEMENT)) {
       const changed = await concerning(this.connection, child, () => this.execute({ ...cascade, from: part }));
       if (changed > 0 && key.onUpdate === "cascade") {
         await state.setAll(

@@ -1,4 +1,5 @@
 import type { RecordChanges } from "../../schemas/sink.ts";
+import { slices } from "../../schemas/slices.ts";
 import { type Connection, createTable } from "./database.ts";
 import { ORIGINALS_TABLE } from "./originals.ts";
 import { compare, ownTable, readRows, rowsOf, rowTableOf, textColumn, writeRows } from "./own-tables.ts";
@@ -40,8 +41,7 @@ export class Records {
     const [{ connection }, prefixes] = [this, [wanted].flat()];
     const records = new Map<string, string>();
     const ofName = compare(connection, PIPELINE, "=", this.name);
-    for (let first = 0; first < prefixes.length; first += PREFIXES_PER_READ) {
-      const some = prefixes.slice(first, first + PREFIXES_PER_READ);
+    for (const some of slices(prefixes, PREFIXES_PER_READ)) {
       const condition = some.map((prefix) => `(${ofName} AND ${range(connection, prefix)})`).join(" OR ");
       for (const [key, value] of await readRows(connection, RECORDS_TABLE, [KEY, VALUE], condition)) {
         if (some.some((prefix) => key.startsWith(prefix))) records.set(key, value);

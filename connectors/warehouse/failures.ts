@@ -1,9 +1,6 @@
-import { Failure } from "../../schemas/failure.ts";
+import { Failure, refusal } from "../../schemas/failure.ts";
 
-/** A failure that lasts until a person acts. */
-export const refusal = (message: string, remedy: string): Failure => new Failure({ kind: "stop", message, remedy });
-
-/** For `catch`: gives such a failure back, and throws any other error again. */
+/** For `catch`: gives a `refusal` back, and throws any other error again. */
 export function refusalIn(error: unknown): Failure {
   if (error instanceof Failure && error.kind === "stop") return error;
   throw error;

@@ -1,10 +1,10 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import { toleranceOf } from "../../schemas/clock.ts";
-import { timeZoneOf } from "../../schemas/config/pipeline.ts";
+import { zoneOf } from "../../schemas/config/pipeline.ts";
 import type { WarehouseSettings } from "../../schemas/config/warehouse.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
 import { superseded } from "../../schemas/failure.ts";
-import { type Microseconds, TimeZone } from "../../schemas/time.ts";
+import type { Microseconds, TimeZone } from "../../schemas/time.ts";
 import { BuildLog } from "./build/build-log.ts";
 import { Catalog, type DailyTable } from "./catalog.ts";
 import type { DuckdbEngine } from "./engines/duckdb.ts";
@@ -98,7 +98,7 @@ export class Store implements BackEnd {
     this.hiding = hiding;
     this.pipeline = pipeline;
     this.log = log;
-    this.zone = new TimeZone(timeZoneOf(pipelineSettings));
+    this.zone = zoneOf(pipelineSettings);
     this.clockTolerance = toleranceOf(pipelineSettings);
     this.folder = `_tunnel/${pipeline}`;
     this.journal = openJournal(files, this.folder, (key, text) => this.index.note(key, text));

@@ -6,9 +6,9 @@ import type { FailureReport } from "../../schemas/failure.ts";
 import type { CreatedRecord } from "../../schemas/ledger.ts";
 import { copyOf, type Delivery, deliveryKey, type Outcome, type Stage } from "../../schemas/lifecycle.ts";
 import type { Start } from "../../schemas/source.ts";
-import { timeZoneOf } from "../../schemas/config/pipeline.ts";
+import { zoneOf } from "../../schemas/config/pipeline.ts";
 import { type Shard, shardName } from "../../schemas/table.ts";
-import { nowInMicroseconds, TimeZone } from "../../schemas/time.ts";
+import { nowInMicroseconds } from "../../schemas/time.ts";
 import type { Progress, Selected, Shares, SinkReport, StreamNews, StreamOrder } from "../../schemas/work.ts";
 import { streamOwner } from "../claim.ts";
 import type { Member } from "../members.ts";
@@ -245,7 +245,7 @@ export class SinkStreams {
 
   private outcomeOf({ record: { phase, createdAt } }: Member): Outcome {
     if (phase !== "dropped") return { name: "streaming" };
-    const zone = new TimeZone(timeZoneOf(this.route.pipeline.settings));
+    const zone = zoneOf(this.route.pipeline.settings);
     return {
       name: "dropped",
       isShortLived: createdAt !== undefined && zone.day(createdAt) >= zone.day(nowInMicroseconds()),

@@ -1,7 +1,7 @@
 /** All that reads one source's log: for each sink, a main stream and the work that brings shards into it. */
 import { setMaxListeners } from "node:events";
 import { toleranceOf } from "../../schemas/clock.ts";
-import { timeZoneOf } from "../../schemas/config/pipeline.ts";
+import { zoneOf } from "../../schemas/config/pipeline.ts";
 import { type Delivery, isInScope, mayRun, type Outcome } from "../../schemas/lifecycle.ts";
 import { Links } from "../../schemas/links.ts";
 import { joinRemarks, type TableRemarks } from "../../schemas/remarks.ts";
@@ -9,7 +9,7 @@ import type { Scope } from "../../schemas/signals.ts";
 import type { PipelineState } from "../../schemas/state.ts";
 import { phaseOf } from "../../schemas/status.ts";
 import { type Shard, shardName } from "../../schemas/table.ts";
-import { addDays, nowInMicroseconds, TimeZone } from "../../schemas/time.ts";
+import { addDays, nowInMicroseconds } from "../../schemas/time.ts";
 import { isWarehouse } from "../../schemas/warehouse.ts";
 import type { SinkHealth, StreamOrder, StreamReport } from "../../schemas/work.ts";
 import { type Connected, routeOf } from "../route.ts";
@@ -183,7 +183,7 @@ export class SourceStreams {
   }
 
   async lookForUnbuiltDays(): Promise<void> {
-    const zone = new TimeZone(timeZoneOf(this.connected.pipeline.settings));
+    const zone = zoneOf(this.connected.pipeline.settings);
     const today = zone.day(nowInMicroseconds());
     const day = addDays(today, -1);
     for (const [

@@ -3,7 +3,7 @@
  * which a stream takes requests and answers them. The plan, the copy and the stream are short stand-ins.
  */
 import { Context } from "@temporalio/activity";
-import { INTERRUPTED, visibleFailure } from "../../activities/attempt.ts";
+import { confirmation, INTERRUPTED, visibleFailure } from "../../activities/attempt.ts";
 import { endOrphanedTables, terminationReporter } from "../../activities/closed-tables.ts";
 import { describe, isRunning, queryWorkflow } from "../../activities/running.ts";
 import { StreamReporter } from "../../activities/stream-reporter.ts";
@@ -44,7 +44,6 @@ const none = async () => [];
 export function thinActivities(worker: Worker) {
   const { pipeline, client, source } = worker;
   const names = { label: pipeline.name, pipeline: pipeline.name, sources: { shop: "shop" }, sinks: {} };
-  const confirm = () => client.activity.heartbeat(Context.current().info.taskToken);
   async function discover() {
     const tables = (await source.listTables()).map(({ table }) => selected(table));
     return { digest: String(tables.length), tables, problems: [] };
@@ -78,7 +77,7 @@ export function thinActivities(worker: Worker) {
         };
       }),
     saveRequests: (_: Job, sink: string, commands: Command[]) =>
-      attempt((signal) => saveRequests(routeOf(worker, sink).sink, commands, confirm, signal)),
+      attempt((signal) => saveRequests(routeOf(worker, sink).sink, commands, confirmation(client), signal)),
     createTarget: (order: CopyOrder) =>
       attempt((signal) => copyLarge(routeOf(worker, order.sink), order, "create", signal)),
     copy: (order: CopyOrder) => attempt((signal) => copyLarge(routeOf(worker, order.sink), order, "copy", signal)),

@@ -1,9 +1,9 @@
 /** Every problem of the server's settings, of the user's rights and of the tables. It changes nothing. */
 import { type Problem, reportOf } from "../../../schemas/failure.ts";
 import { qualifiedName, type TableName } from "../../../schemas/table.ts";
+import { error, note, warning } from "../../failures.ts";
 import type { Access } from "./access.ts";
 import { tableProblems } from "./fitness.ts";
-import { error, note, warning } from "./problems.ts";
 import type { Publication } from "./publication.ts";
 import type { Slots } from "./slots.ts";
 import { startFromProblems } from "./takeover.ts";

@@ -1,11 +1,11 @@
 /** What keeps a table from being followed exactly, or from being published without harm to the application. */
 import type { Problem } from "../../../schemas/failure.ts";
 import { qualifiedName } from "../../../schemas/table.ts";
+import { error, warning } from "../../failures.ts";
 import { quoteName, quoteTable } from "../types.ts";
 import type { Access } from "./access.ts";
 import { PARTS_SQL } from "./catalog-queries.ts";
 import type { CatalogTable } from "./catalog.ts";
-import { error, warning } from "./problems.ts";
 
 /** What changes without DDL on the table. */
 interface Facts {

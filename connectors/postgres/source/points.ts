@@ -15,9 +15,6 @@ export function lsnOf(text: string): Lsn {
 export const lsnText = (lsn: Lsn): string =>
   `${Number(lsn >> 32n).toString(16)}/${Number(lsn & 0xffffffffn).toString(16)}`.toUpperCase();
 
-export const least = (one: Lsn, other: Lsn): Lsn => (one < other ? one : other);
-export const greatest = (one: Lsn, other: Lsn): Lsn => (one > other ? one : other);
-
 function parse(point: LogPoint) {
   const [, lsn, cluster, timeline] = POINT.exec(point) ?? [];
   return lsn === undefined ? undefined : { lsn: lsnOf(lsn), cluster, timeline: Number(timeline) };

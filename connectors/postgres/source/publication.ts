@@ -1,11 +1,11 @@
 /** The publication says which tables are in the log. One that an administrator made is only ever read. */
 import type { Problem } from "../../../schemas/failure.ts";
 import { qualifiedName, type TableName } from "../../../schemas/table.ts";
+import { error } from "../../failures.ts";
 import { quoteName, quoteTable } from "../types.ts";
 import type { Access } from "./access.ts";
 import type { CatalogTable } from "./catalog.ts";
 import { breaksWhenPublished } from "./fitness.ts";
-import { error } from "./problems.ts";
 
 interface PublicationRow {
   hasAllActions: boolean;

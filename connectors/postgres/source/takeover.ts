@@ -3,11 +3,11 @@ import { startFromOf } from "../../../schemas/config/pipeline.ts";
 import { Failure, type Problem } from "../../../schemas/failure.ts";
 import type { Start } from "../../../schemas/source.ts";
 import { qualifiedName } from "../../../schemas/table.ts";
+import { error } from "../../failures.ts";
 import type { Access } from "./access.ts";
 import { PARTS_SQL } from "./catalog-queries.ts";
 import type { CatalogTable } from "./catalog.ts";
 import { commitsIn } from "./log/history.ts";
-import { error } from "./problems.ts";
 import type { Slots } from "./slots.ts";
 import type { Starts } from "./starts.ts";
 

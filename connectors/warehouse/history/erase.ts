@@ -1,8 +1,9 @@
+import { refusal } from "../../../schemas/failure.ts";
 import { type AuditRecord, encodeRecord, recordKeys } from "../../../schemas/ledger.ts";
 import { nowInMicroseconds } from "../../../schemas/time.ts";
 import type { Erased, ErasureOrder } from "../../../schemas/warehouse.ts";
 import { allRows, type Dialect, type Query } from "../engines/engine.ts";
-import { lostChanges, refusal } from "../failures.ts";
+import { lostChanges } from "../failures.ts";
 import { refuseDamage } from "../integrity/damage.ts";
 import { setAsideFolder } from "../integrity/strays.ts";
 import { bookkeepingAlias, dayRows, foldersIn } from "../read/changes-query.ts";

@@ -1,3 +1,4 @@
+import { refusal } from "../../../schemas/failure.ts";
 import { addDays } from "../../../schemas/time.ts";
 import type { ZipperImport } from "../../../schemas/warehouse.ts";
 import { datasetRows, FIRST_DAY, LAST_DAY, writeDataset, zipperShape } from "../build/datasets.ts";
@@ -7,7 +8,6 @@ import { clipped, versionsOn, zipperQuery } from "../build/zipper-query.ts";
 import { bookkeepingField } from "../catalog.ts";
 import { DuckdbFailure } from "../engines/duckdb.ts";
 import { allRows } from "../engines/engine.ts";
-import { refusal } from "../failures.ts";
 import { columnName, folderOf } from "../names.ts";
 import type { Timeline } from "../read/timeline.ts";
 import type { Store } from "../store.ts";

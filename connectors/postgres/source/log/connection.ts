@@ -1,7 +1,8 @@
 /** One walsender, reading through a temporary slot. */
+import { greatest } from "../../../bigints.ts";
 import { quoteName } from "../../types.ts";
 import type { Access } from "../access.ts";
-import { greatest, type Lsn, lsnText } from "../points.ts";
+import { type Lsn, lsnText } from "../points.ts";
 import type { Copy } from "../slots.ts";
 import { Wire } from "../wire.ts";
 import { damaged, Message } from "./messages.ts";

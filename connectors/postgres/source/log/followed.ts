@@ -2,9 +2,10 @@
 import type { Ddl, TableEffect } from "../../../../schemas/ddl.ts";
 import type { FollowedTable } from "../../../../schemas/source.ts";
 import { qualifiedName, type TableDefinition, type TableName } from "../../../../schemas/table.ts";
+import { greatest } from "../../../bigints.ts";
 import type { CatalogTable, Listed, Listing } from "../catalog.ts";
 import { stateOf } from "../definition.ts";
-import { greatest, type Lineage, type Lsn } from "../points.ts";
+import type { Lineage, Lsn } from "../points.ts";
 import { effectUpTo, gapReason } from "./evolution.ts";
 import type { RowDecoder } from "./row-decoder.ts";
 import { creationOf, eventIdOf, statementOf } from "./statements.ts";

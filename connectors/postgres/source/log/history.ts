@@ -2,8 +2,9 @@
 import { Failure } from "../../../../schemas/failure.ts";
 import type { Position } from "../../../../schemas/position.ts";
 import type { FollowedTable } from "../../../../schemas/source.ts";
+import { greatest, least } from "../../../bigints.ts";
 import type { Access } from "../access.ts";
-import { greatest, least, type Lsn, lsnOf, type PositionState } from "../points.ts";
+import { type Lsn, lsnOf, type PositionState } from "../points.ts";
 import type { Identity } from "../server.ts";
 import type { Copy, Slots } from "../slots.ts";
 import { LogConnection } from "./connection.ts";
