@@ -12,7 +12,7 @@ import { adoptionStart, type Description } from "./adopt.ts";
 import { targetsFor } from "./cascades/ancestors.ts";
 import { KeptCopy } from "./cascades/copy.ts";
 import { type Claim, copyOwner, idleOwner, shardEntry, withClaim } from "./claim.ts";
-import { BACKLOG_COMMIT_MILLISECONDS, Committer } from "./committer.ts";
+import { Committer } from "./committer.ts";
 import { copyRanges } from "./copy-ranges.ts";
 import { definitionEntry, readDefinition } from "./definitions.ts";
 import { changeLayouts } from "./layout.ts";
@@ -290,10 +290,8 @@ export class Backfill {
 
   private async commitIfDue(record: ShardRecord): Promise<void> {
     const { route, committer, pace } = this.work;
-    const interval = Math.max(route.sink.commitIntervalMilliseconds, BACKLOG_COMMIT_MILLISECONDS);
     // Under a rate the next batch may be long in coming, and an open transaction would hold up readers of the sink.
-    const isDue = performance.now() >= committer.committedAt + interval || pace.limits.rowsPerSecond > 0;
-    if (!isDue && !committer.isFull) return;
+    if (!committer.isDueInBacklog(route.sink.commitIntervalMilliseconds) && pace.limits.rowsPerSecond === 0) return;
     if (record.copy) record.copy.seen = await this.seen?.();
     committer.record(shardEntry(record));
     await committer.commit();

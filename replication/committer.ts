@@ -4,6 +4,11 @@ import type { Move, ShardStep, SinkWriter, Step, Target } from "../schemas/sink.
 import type { TableDefinition } from "../schemas/table.ts";
 import type { Progress } from "../schemas/work.ts";
 
+/** Under a backlog, the least time between commits. */
+export const BACKLOG_COMMIT_MILLISECONDS = 1000;
+/** A commit that is slow, as one to thousands of topics is, comes seldom enough to take a small share of the time. */
+const SLOW_COMMITS = { share: 1 / 16, longestGapMilliseconds: 5000 };
+
 /** State that is stored with every commit. */
 export interface Companion {
   readonly hasUncommitted: boolean;
@@ -18,6 +23,7 @@ export class Committer {
   private creations: ShardStep[] | undefined;
   private rows = 0;
   private bytes = 0;
+  private backlogMilliseconds = BACKLOG_COMMIT_MILLISECONDS;
   /** Whether the sink has been given anything since the last commit. */
   hasWritten = false;
   committedAt = performance.now();
@@ -31,6 +37,11 @@ export class Committer {
 
   get isFull(): boolean {
     return this.writer.isFull === true;
+  }
+
+  /** While more rows are waiting. `interval` is the least that the sink allows. */
+  isDueInBacklog(interval = 0): boolean {
+    return this.isFull || performance.now() >= this.committedAt + Math.max(interval, this.backlogMilliseconds);
   }
 
   async write(batch: ChangeBatch<TableDefinition>, targetsOf: (table: TableDefinition) => Target[]): Promise<void> {
@@ -74,6 +85,7 @@ export class Committer {
   }
 
   async commit(): Promise<void> {
+    const began = performance.now();
     const changed = [...this.companions].filter(({ hasUncommitted }) => hasUncommitted);
     for (const companion of changed) await companion.beforeCommit();
     await this.writer.commit(this.records);
@@ -83,9 +95,8 @@ export class Committer {
     this.rows = this.bytes = 0;
     this.hasWritten = false;
     this.committedAt = performance.now();
+    const gap = Math.min((this.committedAt - began) / SLOW_COMMITS.share, SLOW_COMMITS.longestGapMilliseconds);
+    this.backlogMilliseconds = Math.max(gap, BACKLOG_COMMIT_MILLISECONDS);
     for (const companion of changed) await companion.afterCommit();
   }
 }
-
-/** Under a backlog, how much work may share one commit. */
-export const BACKLOG_COMMIT_MILLISECONDS = 1000;

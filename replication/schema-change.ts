@@ -1,6 +1,6 @@
 /** Carries one statement of the log into the sink. Either all its effects are committed, or none. */
 import { isDeepStrictEqual } from "node:util";
-import type { TableEffect } from "../schemas/ddl.ts";
+import type { ColumnOrigin, TableEffect } from "../schemas/ddl.ts";
 import { Failure } from "../schemas/failure.ts";
 import type { AuditRecord } from "../schemas/ledger.ts";
 import type { Move, Step, Target } from "../schemas/sink.ts";
@@ -20,6 +20,7 @@ import { changeLayouts } from "./layout.ts";
 import { settleLimits } from "./limits.ts";
 import type { Member, Members } from "./members.ts";
 import { moveRows } from "./moves.ts";
+import { printNumbers } from "./printed-numbers.ts";
 import { removeRows } from "./removed-rows.ts";
 import { movesRows } from "./renames.ts";
 import type { Route } from "./route.ts";
@@ -47,6 +48,8 @@ function keepsCopy(previous: TableDefinition, effect: TableEffect): boolean {
     )
   );
 }
+
+const changesValues = (origin: ColumnOrigin) => "from" in origin && origin.converted && !origin.padded;
 
 export class SchemaChange {
   /** By `shardName`: the tables whose columns are known to be no copies of hidden ones. */
@@ -89,6 +92,7 @@ export class SchemaChange {
       const { targets: before } = member;
       if (effect.action === "MOVED_IN")
         members.update(member, { derivesCascades: deriving.has(members.named(effect.from)!) || undefined });
+      const printed = await printNumbers(moving, member, effect, (reason) => this.resync(member, reason));
       const own = this.change(members, member, effect);
       if ("removed" in effect && effect.removed) {
         const removal = {
@@ -97,7 +101,7 @@ export class SchemaChange {
           statement: this.shownStatement(member.shard),
         };
         steps.push(...(await removeRows(route, committer, member, removal, (reason) => this.resync(member, reason))));
-      } else if (!announced.has(member.name)) steps.push(...own);
+      } else if (!announced.has(member.name)) steps.push(...(printed ?? own));
       if (effect.action === "SOURCE_STATE") continue;
       await changeLayouts(route, "widen", member.targets, signal, member.consents);
       if (member.definition) changed.push(...member.targets);
@@ -204,8 +208,11 @@ export class SchemaChange {
         const { definition, action } = effect;
         const origins = previous && this.route.shaper.origins(member.shard, previous, definition, effect.origins);
         if (!origins) throw this.resync(member, "its transform may give other values under the new columns");
+        // Those who read such a sink would keep the old values.
+        if (!this.route.sink.readRows && origins.flat().some(changesValues))
+          throw this.resync(member, "the source may have changed values to fit a new type, without logging them");
         const cutover = member.record.cutover && { ...member.record.cutover, latest: common.transaction };
-        members.update(member, { cutover }, definition);
+        members.update(member, { cutover, move: undefined }, definition);
         return member.targets.map((target, index) => ({
           ...common,
           action,

@@ -8,7 +8,7 @@ export type ColumnOrigin =
    * The old column of that name. `converted` says that the source may have changed values, as by rounding. With
    * `padded` it has not: they are the same numbers or moments, spelled with more zeros.
    */
-  | { from: string; converted?: boolean; padded?: boolean; limits?: Limits }
+  | { from: string; converted?: boolean; padded?: boolean; limits?: Limits; printed?: Printing }
   /** The same value in every row. */
   | { fill: Value };
 
@@ -22,6 +22,18 @@ export interface Limits {
   range?: [least: string, most: string];
   characters?: number;
   labels?: string[];
+}
+
+/**
+ * Of a floating-point number that was `converted` to text, which no sink is left to repeat. Zero, and a number whose
+ * size is in the range, have no exponent and are rounded half to even. The text of any other is unknown.
+ */
+export interface Printing {
+  range: [least: number, below: number];
+  /** The most that are significant. */
+  digits?: number;
+  /** Exactly so many follow the point. */
+  scale?: number;
 }
 
 export type DdlAction = "CREATE_TABLE" | "ALTER_TABLE" | "RENAME_TABLE" | "TRUNCATE_TABLE" | "DROP_TABLE";

@@ -31,8 +31,6 @@ import type { SharedLog, Subscription } from "./shared-log.ts";
 /** With no rows to deliver, how soon a moved position is stored, and how soon a moved watermark alone. */
 const POSITION_COMMIT_MILLISECONDS = 500;
 const WATERMARK_COMMIT_MILLISECONDS = 2000;
-/** Under a backlog, a commit that is slow, as one to thousands of topics is, comes seldom enough to take a small share of the time. */
-const SLOW_COMMITS = { share: 1 / 16, longestGapMilliseconds: 5000 };
 /** A stream that reaches the head within this time of asking for it is near enough to join the main one. */
 const NEAR_HEAD_MILLISECONDS = 2000;
 
@@ -71,7 +69,6 @@ export class Stream {
   private altering: Member[] = [];
   private changing: SchemaChange[] = [];
   private refuseStaleRows: ((committed: Position | undefined) => void) | undefined;
-  private backlogMilliseconds = BACKLOG_COMMIT_MILLISECONDS;
   private mustRegroup = false;
   /** False inside a transaction that cannot be delivered in parts. */
   private mayCommit = true;
@@ -299,7 +296,7 @@ export class Stream {
     const interval = this.route.sink.commitIntervalMilliseconds;
     const isEarly = !stored.position || this.host.isUrgent();
     if (waited < (isEarly ? Math.min(interval, BACKLOG_COMMIT_MILLISECONDS) : interval)) return false;
-    if (committer.hasWritten) return !behind || waited >= this.backlogMilliseconds;
+    if (committer.hasWritten) return !behind || committer.isDueInBacklog();
     if (checkpoint.position?.through !== stored.position?.through) return waited >= POSITION_COMMIT_MILLISECONDS;
     return checkpoint.watermark > stored.watermark && waited >= WATERMARK_COMMIT_MILLISECONDS;
   }
@@ -311,10 +308,7 @@ export class Stream {
     await this.others.store(committer);
     bookmark.beforeCommit();
     committer.record([recordKeys.checkpoint(this.claim.owner), encodeRecord(checkpoint)]);
-    const began = performance.now();
     await committer.commit();
-    const gap = Math.min((committer.committedAt - began) / SLOW_COMMITS.share, SLOW_COMMITS.longestGapMilliseconds);
-    this.backlogMilliseconds = Math.max(gap, BACKLOG_COMMIT_MILLISECONDS);
     this.uncommitted.clear();
     this.stored = { ...checkpoint };
     if (this.changing.length === 0 && !bookmark.isRewound) this.refuseStaleRows?.(checkpoint.position);

@@ -84,6 +84,29 @@ test("everyday DDL copies no table again", async () => {
   }
 });
 
+test("values that an ALTER converts reach every sink, from its own rows where they can", async () => {
+  const pipeline = await replication({ to: SINKS });
+  const { name, run, tunnel } = pipeline;
+  const values = [0, 1, 0.1, -1234.5678, 1234565, 100000.5, 100001.5, 0.000123456789, 987654321.125, null];
+  await run(`CREATE TABLE plain (id INT PRIMARY KEY, f FLOAT, d DOUBLE, price FLOAT(14, 2), n INT, day DATE);
+    INSERT INTO plain VALUES ${values.map((value, id) => `(${id}, ${value}, ${value}, ${value}, 7, '2024-02-29')`)};
+    CREATE TABLE huge (id INT PRIMARY KEY, f FLOAT); INSERT INTO huge VALUES (1, 1), (2, 1e14);
+    CREATE TABLE rounded (id INT PRIMARY KEY, price DECIMAL(9, 2)); INSERT INTO rounded VALUES (1, 1.26)`);
+  await pipeline.start(WAIT_SECONDS);
+  await run(`ALTER TABLE plain MODIFY f VARCHAR(20), MODIFY d TEXT, MODIFY price CHAR(20), MODIFY n TEXT;
+    UPDATE plain SET d = 'none' WHERE id = 1; ALTER TABLE huge MODIFY f TEXT; ALTER TABLE rounded MODIFY price DECIMAL(9, 1)`);
+  await tunnel.wait(name, WAIT_SECONDS);
+  await pipeline.expectEqual();
+  const copied = { ods: ["huge"], mart: ["huge"], lake: ["huge", "rounded"], events: ["huge", "plain", "rounded"] };
+  for (const sink of SINKS)
+    expect
+      .soft(
+        (await pipeline.resyncs(sink)).map((each) => each.split(":")[0]),
+        sink,
+      )
+      .toEqual(copied[sink]);
+});
+
 test("a copy goes on through an added column and index", async () => {
   const pipeline = await replication({ to: SINKS, pipeline: { backfill: { rowsPerSecond: 20 } } });
   const { name, run, tunnel } = pipeline;

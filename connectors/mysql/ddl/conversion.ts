@@ -1,4 +1,4 @@
-import type { Limits } from "../../../schemas/ddl.ts";
+import type { Limits, Printing } from "../../../schemas/ddl.ts";
 import { fixedDigits, integerRange, isGeometry, largeObjectBytes, typeName } from "./column-type.ts";
 import { holdsAllUnicode, maxBytesOf, type Session } from "./session.ts";
 import { Underivable } from "./statement.ts";
@@ -18,12 +18,14 @@ export function valueChange(
   old: MysqlColumn,
   column: MysqlColumn,
   session: Session,
-): { converted?: true; padded?: true; limits?: Limits } {
+): { converted?: true; padded?: true; limits?: Limits; printed?: Printing } {
   const { name } = column;
   const isSameType = old.native.type === column.native.type && old.native.charset === column.native.charset;
   const conversion = isSameType ? "lossless" : conversionOf(old, column, session);
   const bounds = conversion === "lossless" ? {} : boundsOf(old, column, session);
   const replacesNulls = old.nullable && !column.nullable && (!session.strict || column.kind === "timestamp");
+  const printed = session.strict && family(column) === "text" && printingOf(old);
+  if (printed) return { converted: true, printed };
   const isKnown = conversion === "lossless" || (conversion !== "unknown" && session.strict);
   if (isKnown && !replacesNulls && conversion === "padded") return { converted: true, padded: true };
   if (isKnown && !replacesNulls)
@@ -52,6 +54,14 @@ function boundsOf(old: MysqlColumn, column: MysqlColumn, session: Session): Limi
   return isKept && column.kind === "text" && (name === "varchar" || (name === "char" && oldName === "char"))
     ? { characters: column.length }
     : undefined;
+}
+
+/** Outside these ranges, each version has its own rule for when to write an exponent. */
+function printingOf(old: MysqlColumn): Printing | undefined {
+  if ((old.kind !== "float" && old.kind !== "double") || old.native.type.includes("zerofill")) return undefined;
+  const scale = fixedDigits(old);
+  if (scale !== undefined) return scale <= 8 ? { range: [1e-9, 10 ** (15 - scale)], scale } : undefined;
+  return old.kind === "float" ? { range: [1e-4, 1e9], digits: 6 } : { range: [1e-4, 1e15] };
 }
 
 function family(column: MysqlColumn): string {
