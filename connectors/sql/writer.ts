@@ -38,7 +38,7 @@ const MOST_HELD_BYTES = 16 * 1024 * 1024;
 const HELD_BYTES_PER_TABLE = 16 * 1024;
 
 const LEAST_CREATED_TOGETHER = 20;
-const CREATING_CHANNELS = [OWN_CHANNEL, 0, 1, 2];
+const CREATING_CHANNELS = [OWN_CHANNEL, 0, 1, 2, 3, 4, 5, 6];
 
 /** How often identities are moved on, where that takes DDL. */
 const ADVANCE_MILLISECONDS = 5000;
@@ -123,11 +123,11 @@ export class SqlWriter implements SinkWriter {
       else await this.apply(step);
     }
     const createShare = async (channel: number, place: number) => {
-      for (const step of independent.filter((_, at) => at % CREATING_CHANNELS.length === place)) {
-        const connection = await this.idle(channel);
-        await concerning(connection, step.target, () => applyShardStep(connection, step));
-        await connection.session.commit();
-      }
+      const share = independent.filter((_, at) => at % CREATING_CHANNELS.length === place);
+      if (share.length === 0) return;
+      const connection = await this.idle(channel);
+      for (const step of share) await concerning(connection, step.target, () => applyShardStep(connection, step));
+      await connection.session.commit();
     };
     await this.guarded(() => Promise.all(CREATING_CHANNELS.map(createShare)));
   }
