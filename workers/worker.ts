@@ -43,7 +43,8 @@ const TUNING = {
   maxHeartbeatThrottleInterval: HEARTBEAT_MILLISECONDS,
   // A dead worker's workflows move to another one after this.
   stickyQueueScheduleToStartTimeout: "2s",
-  maxCachedWorkflows: 300,
+  // Each takes a quarter of a megabyte. The 100 tables that get mail together must not push their pipeline out.
+  maxCachedWorkflows: 150,
   workflowThreadPoolSize: 1,
   // A freeze inside workflow code counts against this limit, and cutting that code short can abort the process.
   // The SDK reads the setting, though it does not advertise it.
@@ -115,6 +116,8 @@ function installRuntime(log: Logger): void {
   isRuntimeInstalled = true;
   // On a large machine V8 lets each heap grow to four times its live size. Under twice, a backlog collects too often.
   setFlagsFromString("--heap-growing-percent=100");
+  // For the threads that start from here on, each of which would take 32 MB for its young objects.
+  setFlagsFromString("--max-semi-space-size=4");
   const forward = (level: "debug" | "warn" | "error") => (message: string, fields?: Record<string, unknown>) =>
     log[level]({ workflowId: fields?.workflowId, error: fields?.error && String(fields.error) }, message);
   const [debug, error] = [forward("debug"), forward("error")];
