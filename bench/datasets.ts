@@ -89,7 +89,7 @@ export const bulk = {
   small: inserted(CUSTOMER, 1_200_000, 1000),
   medium: inserted(CUSTOMER, 2_600_000, 1000),
   large: inserted(CUSTOMER, 6_000_000, 1000),
-  huge: inserted(CUSTOMER, 10_000_000, 1000),
+  huge: inserted(CUSTOMER, 13_000_000, 1000),
 };
 export const singleRows = {
   small: inserted(CUSTOMER, 40_000, 1),

@@ -125,7 +125,7 @@ export const HEADLINE: Record<string, Workload> = {
   "backlog-hive": {
     title: "Backlog to Hive",
     ...againstKafka,
-    ours: trial(OURS, throughput("backlog", bulk.large, tunnel, toHive)),
+    ours: trial(OURS, throughput("backlog", bulk.huge, tunnel, toHive)),
     atLeast: 1,
   },
 };
