@@ -99,7 +99,7 @@ export class Backfill {
   private steps: Step[] = [];
   private dropped: Target[] = [];
   private seen: (() => Promise<Position>) | undefined;
-  private copying: { record: ShardRecord; definition: TableDefinition } | undefined;
+  private copying: { record: ShardRecord; definition: TableDefinition; mustFinish: boolean } | undefined;
   private readonly kept: KeptCopy;
 
   constructor(
@@ -130,6 +130,8 @@ export class Backfill {
         this.copying = {
           record: { ...earlier, retired: undefined },
           definition: (await withLabels(route, [previous]))[0],
+          // It may have begun as a large one.
+          mustFinish: true,
         };
         await this.kept.resume(this.copying.definition);
         return "by-key";
@@ -144,7 +146,8 @@ export class Backfill {
     for (const above of await this.kept.plan(definition, start))
       if ((await sizeOf(above)) === undefined) return "refused";
     const copy = { transaction: start.transaction, ranges: [], unplanned: { after: null }, rows: 0 };
-    this.copying = { record: await this.reset(start, definition, estimatedRows, copy), definition };
+    const record = await this.reset(start, definition, estimatedRows, copy);
+    this.copying = { record, definition, mustFinish: this.isLarge };
     return "by-key";
   }
 
@@ -158,11 +161,11 @@ export class Backfill {
 
   async copyByKey(): Promise<void> {
     const { route, committer, pace, progress, signal, claim } = this.work;
-    const { record, definition } = this.copying!;
+    const { record, definition, mustFinish } = this.copying!;
     const remaining = record.copy!;
     const start = { position: record.position, transaction: remaining.transaction };
     const targets = this.targets(definition);
-    if (progress.estimatedRows !== undefined) {
+    if (this.isLarge) {
       Object.assign(progress, { rows: remaining.rows, earlierRows: remaining.rows, watermark: start.transaction.time });
     }
     const current = { ...record, generation: claim.generation };
@@ -185,6 +188,7 @@ export class Backfill {
     remaining.seen = await this.seen?.();
     // Another copy's commit may take the last of these rows along.
     committer.record(shardEntry(current));
+    if (mustFinish) await committer.finishCopy(targets);
   }
 
   /** Whatever a read saw was committed before `head` was asked for, so the replay is complete once it gets there. */
@@ -222,6 +226,11 @@ export class Backfill {
     } finally {
       await snapshot.close();
     }
+  }
+
+  /** Whether it has its writer and its progress to itself. */
+  private get isLarge(): boolean {
+    return this.work.progress.estimatedRows !== undefined;
   }
 
   private async askForConsent(): Promise<void> {
@@ -270,6 +279,7 @@ export class Backfill {
       transaction: start.transaction,
       first: !this.earlier?.tables.includes(qualifiedName(target.definition)),
       estimatedRows,
+      willFinish: copy && this.isLarge,
     }));
     const record = { ...this.newRecord("backfill", start, definition), copy };
     this.store(record);

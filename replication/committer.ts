@@ -64,6 +64,13 @@ export class Committer {
     return (await this.writer.moveTables?.(moves, transaction)) ?? false;
   }
 
+  async finishCopy(targets: Target[]): Promise<void> {
+    if (!this.writer.finishCopy) return;
+    await this.commit();
+    for (const target of targets) await this.writer.finishCopy(target);
+    await this.commit();
+  }
+
   async apply(steps: Step[]): Promise<void> {
     this.hasWritten ||= steps.length > 0;
     for (const step of steps) {

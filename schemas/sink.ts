@@ -39,9 +39,10 @@ export type ShardStep = { target: Target; transaction: Transaction } &
    * A copy begins, and replaces the shard's rows; the definition may be a new one. Readers must keep seeing the earlier
    * rows until the CUTOVER. `first` says that this pipeline has not written the table, so rows in it are someone else's.
    * `estimatedRows` may be far off. With `from`, the rows are the sink's own, from the table's name before a rename.
+   * `willFinish` promises a call of `finishCopy`.
    */
   (
-    | { action: "RESET"; first: boolean; estimatedRows?: number; from?: Target }
+    | { action: "RESET"; first: boolean; estimatedRows?: number; from?: Target; willFinish?: boolean }
     /** The shard is exact from here on. `transaction` is a place at or after every change so far. */
     | { action: "CUTOVER" }
     /** The shard streams from here with no copy. A table that exists keeps its rows. For `from`, see `Sink.movesRows`. */
@@ -193,6 +194,8 @@ export interface SinkWriter {
    * each new name, and a RENAME_TABLE for each that is left free. If it gives false, a RESET with `from` follows instead.
    */
   moveTables?(moves: Move[], transaction: Transaction): Promise<boolean>;
+  /** A copy's last rows are committed, and its catch-up has yet to begin. It counts as a step. */
+  finishCopy?(target: Target): Promise<void>;
   /** Makes all since the last commit durable and visible together with `records`, or fails: `superseded` if fenced. */
   commit(records: RecordChanges): Promise<void>;
   /** Abandons what is not committed. It never fails or hangs, and may be called during another call, which then fails. */

@@ -13,7 +13,7 @@ import { createTable, postgresTarget } from "../postgres/data.ts";
 import { sourceServer, type Stage } from "../stage.ts";
 import type { Contender } from "./contender.ts";
 
-/** The table has its key from the start, as the tunnel's has. */
+/** The table has its key from the start. */
 async function prepare(stage: Stage, schema: string) {
   const [source, { url }] = [await stage.once(sourceServer), await stage.once(postgresTarget)];
   const file = join(source.dataFolder, "..", `${uniqueName("rows")}.tsv`);

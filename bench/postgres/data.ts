@@ -37,8 +37,9 @@ export async function digestIn(url: string, schema: string): Promise<Digest> {
 export const toPostgres: OpenDestination = async (stage, { schema }) => {
   const { url } = await stage.once(postgresTarget);
   const client = await clientOf(url);
+  // With the key, so that the time to build one after the rows is counted.
   const size = `SELECT coalesce(sum(pg_relation_size(oid)), 0) AS bytes FROM pg_class
-    WHERE relnamespace = to_regnamespace('${schema}') AND relkind = 'r'`;
+    WHERE relnamespace = to_regnamespace('${schema}') AND relkind IN ('r', 'i')`;
   return {
     connection: { type: "postgres", url, tls: false },
     countsChanges: false,

@@ -51,11 +51,11 @@ const columnComment = (table: TableDefinition, { name, comment }: Column): strin
 
 export const createSchema = (schema: string): string => `CREATE SCHEMA IF NOT EXISTS ${quoteName(schema)}`;
 
-export function createTable(table: TableDefinition, indexes: Index[]): string[] {
+export function createTable(table: TableDefinition, indexes: Index[], withoutKey = false): string[] {
   const parts = table.columns.map((column) =>
     [columnClause(column, table), rulesClause(column, table) ?? []].flat().join(" "),
   );
-  if (table.key.length > 0) parts.push(keyClause(table));
+  if (table.key.length > 0 && !withoutKey) parts.push(keyClause(table));
   parts.push(...(table.writeRules?.checks ?? []).map((_, number) => checkClause(table, number)));
   return [
     `CREATE TABLE ${quoteTable(table)} (\n  ${parts.join(",\n  ")}\n)`,

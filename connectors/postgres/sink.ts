@@ -24,6 +24,7 @@ export function postgresSink(settings: PostgresSettings, context: ConnectorConte
     rowLimits: ROW_LIMITS,
     rules: RULES,
     spellsAsText: true,
+    buildsKeyFaster: true,
     connect: async () => new PostgresSession(await connect(settings, context.directory)),
     quote: quoteName,
     quoteTable,

@@ -4,12 +4,12 @@ import type { ShardStep, Target } from "../../schemas/sink.ts";
 import { type Index, qualifiedName, type TableDefinition, type TableName } from "../../schemas/table.ts";
 import { uniqueBesideKey } from "./compatibility.ts";
 import { asHeldIn } from "./converted-columns.ts";
-import { type Connection, createTable, dropTableIfExists } from "./database.ts";
+import { alterTable, type Connection, createTable, dropTableIfExists } from "./database.ts";
 import { tableFailure } from "./failures.ts";
 import { changeKeeping, savePast } from "./past.ts";
 import { refill } from "./refill.ts";
 import { CURRENT_INDEX, named, shadowOf, shardCondition, tableFor } from "./tables.ts";
-import type { TargetTable } from "./target-table.ts";
+import { TargetTable } from "./target-table.ts";
 
 /** Up to this size, filling an index row by row costs less than a statement that builds it. */
 const FEW_ROWS = 10_000;
@@ -34,17 +34,18 @@ export function requireConsent(connection: Connection, target: Target): void {
 /** A copy goes straight into the table when that hides no rows and breaks no unique index, and else into a shadow. */
 export async function reset(table: TargetTable, step: Extract<ShardStep, { action: "RESET" }>): Promise<void> {
   const { connection, wanted } = table;
-  const { target, first, estimatedRows = Infinity } = step;
+  const { target, first, estimatedRows = Infinity, willFinish = false } = step;
+  const withoutKey = willFinish && estimatedRows > FEW_ROWS && mayLackKey(table);
   await dropTableIfExists(connection, shadowOf(target));
   const stored = await table.describeFirst();
-  if (!stored) return table.create(indexesForCopy(wanted, estimatedRows));
+  if (!stored) return table.create(indexesForCopy(wanted, estimatedRows), withoutKey);
 
   const hasRows = await shardHasRows(connection, target);
   // A table that the sink made has only the pipeline's rows, also those of a shard that was sent elsewhere for a time.
   if (first && hasRows && !table.isGenerated) requireConsent(connection, target);
   if (!hasRows && (await table.isReplaceable(stored))) {
     await dropTableIfExists(connection, wanted);
-    return table.create(indexesForCopy(wanted, estimatedRows));
+    return table.create(indexesForCopy(wanted, estimatedRows), withoutKey);
   }
   if (first && !target.merged && !table.isGenerated) table.requireCompatible(stored);
   if (!hasRows && uniqueBesideKey(stored, wanted).length === 0) {
@@ -55,7 +56,21 @@ export async function reset(table: TargetTable, step: Extract<ShardStep, { actio
   await table.rememberBeforeCopy();
   const held = asHeldIn(connection.dialect, target, stored);
   const shadow = named(tableFor(connection, held, target.merged), shadowOf(target));
-  await createTable(connection, shadow, indexesForCopy(shadow, estimatedRows));
+  await createTable(connection, shadow, indexesForCopy(shadow, estimatedRows), withoutKey);
+}
+
+/** Until its copy is finished, which only inserts. Other shards, or past rows, would need the key meanwhile. */
+const mayLackKey = ({ connection, wanted, subject }: TargetTable): boolean =>
+  connection.dialect.buildsKeyFaster === true && wanted.key.length > 0 && !subject.merged && !keepsPast(wanted.keeping);
+
+export async function finishCopy(connection: Connection, target: Target): Promise<void> {
+  const table = await TargetTable.open(connection, target);
+  if (!mayLackKey(table)) return;
+  const shadow = named(table.wanted, shadowOf(target));
+  const storedShadow = await connection.session.describe(shadow);
+  const stored = storedShadow ?? (table.isGenerated ? await table.describe() : undefined);
+  if (stored && !stored.indexes.some(({ primary }) => primary))
+    await alterTable(connection, storedShadow ? shadow : table.wanted, [{ action: "addKey" }]);
 }
 
 /** The others wait for the cutover. A catch-up may hold a unique value twice, and its cascades must not scan the table. */

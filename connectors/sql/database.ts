@@ -29,10 +29,15 @@ export async function makeRoomFor({ dialect, session }: Connection, name: TableN
   for (const statement of dialect.createSchema(name.schema)) await session.execute(statement);
 }
 
-export async function createTable(connection: Connection, table: TableDefinition, indexes: Index[] = []) {
+export async function createTable(
+  connection: Connection,
+  table: TableDefinition,
+  indexes: Index[] = [],
+  withoutKey = false,
+) {
   const { dialect, session } = connection;
   await makeRoomFor(connection, table);
-  for (const statement of dialect.createTable(salted(table), distinctIndexes(indexes)))
+  for (const statement of dialect.createTable(salted(table), distinctIndexes(indexes), withoutKey))
     await session.execute(statement);
 }
 

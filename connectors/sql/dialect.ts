@@ -24,6 +24,8 @@ export interface Dialect {
   readonly rules: RuleSpelling;
   /** Whether `redefine` can make a number or a time into exactly the text that it is spelled as. */
   readonly spellsAsText?: boolean;
+  /** Whether building a filled table's key takes less than keeping it up row by row. */
+  readonly buildsKeyFaster?: boolean;
   connect(): Promise<Session>;
   /** The column without what this server lacks of the source's type. */
   adapt?(column: Column, source: Engine): Column;
@@ -45,8 +47,8 @@ export interface Dialect {
   createSchema(schema: string): string[];
   /** For a person to run before `createTable`. The sink itself calls `Session.makeTypes`. */
   createTypes?(table: TableDefinition): string[];
-  /** The table with its key, its comments and just these indexes. */
-  createTable(table: TableDefinition, indexes: Index[]): string[];
+  /** The table with its key, its comments and just these indexes. `withoutKey` is only for one that `buildsKeyFaster`. */
+  createTable(table: TableDefinition, indexes: Index[], withoutKey?: boolean): string[];
   /** The changes in order, towards `table`. After a crash the core asks only for those that are still missing. */
   alterTable(table: TableDefinition, changes: TableChange[]): string[];
   /**

@@ -82,11 +82,11 @@ export class TargetTable {
   }
 
   /** The state is committed first: after a crash, the table must not pass for the user's. */
-  async create(indexes = this.wanted.indexes): Promise<void> {
+  async create(indexes = this.wanted.indexes, withoutKey = false): Promise<void> {
     this.requirePossible();
     await this.save(this.generatedState(indexes));
     await this.connection.session.commit();
-    await createTable(this.connection, this.wanted, indexes);
+    await createTable(this.connection, this.wanted, indexes, withoutKey);
   }
 
   /** Stores what writers need to know, so that they need not read the catalog for each of thousands of tables. */

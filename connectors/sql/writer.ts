@@ -8,6 +8,7 @@ import type { Move, RecordChanges, ShardStep, SinkWriter, Step, Target } from ".
 import type { TableName } from "../../schemas/table.ts";
 import { Cascades } from "./cascades.ts";
 import { Conversions } from "./conversions.ts";
+import { finishCopy } from "./copy-steps.ts";
 import type { Connection } from "./database.ts";
 import { diagnose } from "./diagnosis.ts";
 import type { Session } from "./dialect.ts";
@@ -142,6 +143,13 @@ export class SqlWriter implements SinkWriter {
       },
     );
     return isRenamed;
+  }
+
+  finishCopy(given: Target): Promise<void> {
+    return this.asStep([given], (connection) => {
+      const target = this.naming.target(given);
+      return concerning(connection, target, () => finishCopy(connection, target));
+    });
   }
 
   private asStep(about: Named[], work: (connection: Connection) => Promise<void>): Promise<void> {

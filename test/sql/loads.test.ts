@@ -1,6 +1,6 @@
 /** A copy into PostgreSQL is one statement that takes its rows as they come. */
 import { expect, onTestFinished, test, vi } from "vitest";
-import { ID_COLUMN, read } from "../../connectors/conformance/batch-builder.ts";
+import { ID_COLUMN, insert, read } from "../../connectors/conformance/batch-builder.ts";
 import { copyOf } from "../../connectors/conformance/copies.ts";
 import { eventually } from "../support/eventually.ts";
 import { sqlTrial } from "./harness.ts";
@@ -59,4 +59,32 @@ test("a writer that is replaced in the middle of the statement commits nothing",
   await trial.writer();
   await expect(toA(2).then(() => writer.commit(new Map()))).rejects.toMatchObject({ kind: "superseded" });
   expect(await sql("SELECT id FROM $.a")).toEqual([]);
+});
+
+test("a large copy gets its key at the end, also a resync, and one after a copy that was given up", async () => {
+  const { trial, sql, schema } = await sqlTrial("postgres");
+  const target = trial.target("large");
+  const keys = () =>
+    sql(`SELECT 1 FROM pg_constraint WHERE contype = 'p' AND connamespace = '${schema}'::regnamespace`);
+  let writer = await trial.writer();
+  async function begin(first: boolean) {
+    const copy = copyOf(trial, target, first);
+    await trial.step(writer, { ...copy.reset, estimatedRows: 1e6, willFinish: true });
+    await trial.deliver(writer, [read(copy.backfill, ["1", "old"])], copy.start);
+    return copy;
+  }
+  await begin(true);
+  await sql("CREATE VIEW $.report AS SELECT id FROM $.large");
+  for (const earlierKeys of [0, 1]) {
+    const { backfill, catchUp, cutover } = await begin(false);
+    expect(await keys()).toHaveLength(earlierKeys);
+    await writer.finishCopy!(backfill);
+    writer = await trial.writer();
+    await writer.finishCopy!(backfill);
+    await trial.deliver(writer, [insert(catchUp, ["1", "new"])]);
+    await trial.step(writer, cutover());
+    await trial.expectRows(target, [["1", "new"]]);
+    expect(await keys()).toHaveLength(1);
+    await sql("DROP VIEW IF EXISTS $.report");
+  }
 });
