@@ -9,7 +9,12 @@ import { activities, requestsTo } from "./calls.ts";
 import type { Control } from "./control.ts";
 import type { Tables } from "./tables.ts";
 
+/** In a burst, new tables are admitted no more often, since each time costs several of the pipeline's tasks. */
+const BURST = { tables: 10, gapMilliseconds: 700 };
+
 export class Arrivals {
+  private admitAt = 0;
+
   constructor(
     private readonly control: Control,
     private readonly tables: Tables,
@@ -39,7 +44,7 @@ export class Arrivals {
   schedule(): void {
     const { control } = this;
     for (const source of control.state.unlisted) control.begin(`list/${source}`, () => this.list(source));
-    if (control.state.arrivals.length > 0) control.begin("admit", () => this.admit());
+    if (control.state.arrivals.length > 0 && control.hasCome(this.admitAt)) control.begin("admit", () => this.admit());
   }
 
   private async list(sourceName: string): Promise<void> {
@@ -66,6 +71,7 @@ export class Arrivals {
     const { state, job } = this.control;
     const { outline } = state;
     const batch = new Map(state.arrivals.map((each) => [nameOf(each), each]));
+    if (batch.size >= BURST.tables) this.admitAt = Date.now() + BURST.gapMilliseconds;
     const alive = state.tables.flatMap((entry) => afterMail(entry).deliveries.filter((each) => !isVacant(each)));
     const members = new Map(alive.map((each) => [nameOf(each), each.shard]));
     for (const name of batch.keys()) members.delete(name);

@@ -15,7 +15,7 @@ export interface SourceOrder {
   context: Omit<ConnectorContext, "log" | "hiding" | "unreadColumns" | "keepsPast">;
 }
 
-/** The thread replies once the reader is open, and then to each message with a chunk. Closing the port closes it. */
+/** The thread replies once the reader is open, and then to each message with chunks. Closing the port closes it. */
 export interface ReaderOrder {
   port: MessagePort;
   tables: FollowedTable[];
@@ -23,16 +23,16 @@ export interface ReaderOrder {
   keepingPast: string[];
 }
 
-export type Reply = { chunk?: PackedChunk } | { failure: FailureReport } | { error: string };
+export type Reply = { chunks: PackedChunk[] } | { failure: FailureReport } | { error: string };
 export type PackedChunk = ReturnType<typeof pack>[0];
 
 export const refusal = (error: unknown): Reply =>
   error instanceof Failure ? { failure: reportOf(error) } : { error: messageOf(error) };
 
-export function accepted(reply: Reply): PackedChunk | undefined {
+export function accepted(reply: Reply): PackedChunk[] {
   if ("failure" in reply) throw new Failure(reply.failure);
   if ("error" in reply) throw new Error(reply.error);
-  return reply.chunk;
+  return reply.chunks;
 }
 
 /** Transactions go as columns, since cloning an object for each would cost as much as decoding it. */

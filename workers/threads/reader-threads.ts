@@ -56,7 +56,8 @@ export const makeThreadedSource: typeof makeSource = async (settings, given) => 
 
 class ThreadReader implements LogReader {
   private readonly closed = new AbortController();
-  private ahead: Promise<PackedChunk | undefined> | undefined;
+  private received: PackedChunk[] = [];
+  private ahead: Promise<PackedChunk[]> | undefined;
 
   private constructor(
     private readonly port: MessagePort,
@@ -74,23 +75,25 @@ class ThreadReader implements LogReader {
   }
 
   async next(): Promise<LogChunk> {
-    const packed = (await (this.ahead ?? this.ask()))!;
-    // At the head it waits to be asked, so that a chunk holds all that has come by then.
-    this.ahead = packed.behind ? this.ask() : undefined;
-    this.ahead?.catch(() => {});
-    return this.unpacker.unpack(packed);
+    if (this.received.length === 0) {
+      this.received = await (this.ahead ?? this.ask());
+      // At the head it waits to be asked, so that a chunk holds all that has come by then.
+      this.ahead = this.received.at(-1)!.behind ? this.ask() : undefined;
+      this.ahead?.catch(() => {});
+    }
+    return this.unpacker.unpack(this.received.shift()!);
   }
 
   async close(): Promise<void> {
     this.port.close();
   }
 
-  private ask(): Promise<PackedChunk | undefined> {
+  private ask(): Promise<PackedChunk[]> {
     this.port.postMessage("next");
     return this.reply();
   }
 
-  private async reply(): Promise<PackedChunk | undefined> {
+  private async reply(): Promise<PackedChunk[]> {
     const [reply] = await once(this.port, "message", this.closed).catch(() => [{ error: "The log reader has ended." }]);
     return accepted(reply as Reply);
   }
