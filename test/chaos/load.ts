@@ -52,10 +52,15 @@ export class Load {
     return receipts + this.done.transfers + this.done.shop;
   }
 
-  start(): void {
+  /** `slower` multiplies the pauses between transactions. */
+  start(slower = 1): void {
     [this.isStopping, this.halfDone] = [false, []];
-    for (const workload of this.workloads.values()) workload.start(MOST_PAUSE_MILLISECONDS.account);
-    this.loops = [this.repeat((sessions) => this.transfer(sessions)), this.repeat(([first]) => this.shop(first))];
+    for (const workload of this.workloads.values()) workload.start(slower * MOST_PAUSE_MILLISECONDS.account);
+    const pause = slower * MOST_PAUSE_MILLISECONDS.others;
+    this.loops = [
+      this.repeat(pause, (sessions) => this.transfer(sessions)),
+      this.repeat(pause, ([first]) => this.shop(first)),
+    ];
   }
 
   async stop(): Promise<void> {
@@ -63,11 +68,11 @@ export class Load {
     await Promise.all([...this.loops, ...[...this.workloads.values()].map((workload) => workload.stop())]);
   }
 
-  private async repeat(step: (sessions: Session[]) => Promise<void>): Promise<void> {
+  private async repeat(mostPause: number, step: (sessions: Session[]) => Promise<void>): Promise<void> {
     const sessions = this.sources.map(lasting);
     while (!this.isStopping) {
       await step(sessions).catch(this.onError);
-      await setTimeout(this.dice.below(MOST_PAUSE_MILLISECONDS.others));
+      await setTimeout(this.dice.below(mostPause));
     }
     for (const session of sessions) session.destroy();
   }

@@ -19,8 +19,9 @@ const [EVENTS_PER_MINUTE, MOST_SAMPLES, LEAST_SAMPLE_MILLISECONDS] = [30, 240, 5
 
 const options = withStageOptions(new Command("npm run soak --"))
   .option("--minutes <n>", "how long the load lasts", wholeNumber(1), 120)
+  .option("--slower <n>", "divides the rates of transactions and of other events", wholeNumber(1), 1)
   .parse()
-  .opts<StageOptions & { minutes: number }>();
+  .opts<StageOptions & { minutes: number; slower: number }>();
 const [report, dice] = [new Report(), new Dice(options.seed * 7919)];
 const stage = await setStage(options, {
   workers: 1,
@@ -29,7 +30,10 @@ const stage = await setStage(options, {
   note: (text) => report.note(text),
 });
 const { tunnel, sources, workers } = stage;
-const [director, judge] = [new Director(stage.deliveries, dice, EVENTS_PER_MINUTE, report), new Judge(stage, dice)];
+const [director, judge] = [
+  new Director(stage.deliveries, dice, EVENTS_PER_MINUTE / options.slower, report),
+  new Judge(stage, dice),
+];
 
 let serial = 0;
 async function liveBriefly() {
@@ -133,7 +137,7 @@ try {
     ...midnights(stage),
     fault("create and drop a table", "brief tables", 3, liveBriefly, { meets: sources[0].name }),
   ];
-  stage.load.start();
+  stage.load.start(options.slower);
   await Promise.all([
     director
       .round(routines, Infinity, () => over.aborted || judge.violations.length > 0)
