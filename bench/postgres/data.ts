@@ -38,8 +38,8 @@ export const toPostgres: OpenDestination = async (stage, { schema }) => {
   const { url } = await stage.once(postgresTarget);
   const client = await clientOf(url);
   // With the key, so that the time to build one after the rows is counted.
-  const size = `SELECT coalesce(sum(pg_relation_size(oid)), 0) AS bytes FROM pg_class
-    WHERE relnamespace = to_regnamespace('${schema}') AND relkind IN ('r', 'i')`;
+  const size = `SELECT coalesce(sum(pg_relation_size(oid) + pg_indexes_size(oid)), 0) AS bytes FROM pg_class
+    WHERE relnamespace = to_regnamespace('${schema}') AND relkind = 'r'`;
   return {
     connection: { type: "postgres", url, tls: false },
     countsChanges: false,
