@@ -1,6 +1,7 @@
 import { toleranceOf } from "../../schemas/clock.ts";
 import type { MysqlSettings } from "../../schemas/config/mysql.ts";
 import type { ConnectorContext } from "../../schemas/connector.ts";
+import { OldBranches } from "./binlog/old-branches.ts";
 import { connectionOptions } from "./connection.ts";
 import { ServerLog } from "./server-log.ts";
 import { Sessions } from "./sessions.ts";
@@ -20,6 +21,7 @@ export class Access {
   /** Where ranges are read: the replica if there is one, and else `sessions`. */
   readonly backfillSessions: Sessions;
   readonly charsets: Charsets;
+  readonly oldBranches: OldBranches;
   readonly unreadColumns: NonNullable<ConnectorContext["unreadColumns"]>;
   private readonly hasMysqlSink: boolean;
 
@@ -37,6 +39,7 @@ export class Access {
     this.clockTolerance = toleranceOf(context.settings);
     this.sessions = sessionsAt(settings.url);
     this.backfillSessions = settings.replica ? sessionsAt(settings.replica) : this.sessions;
+    this.oldBranches = new OldBranches(this.sessions);
     this.hasMysqlSink = sinkTypes.includes("mysql");
     const hasOtherSink = sinkTypes.some((type) => type !== "mysql");
     const hasCode = context.settings.tables.some(({ transform }) => transform?.some(({ module }) => module));
@@ -58,6 +61,7 @@ export class Access {
   }
 
   close(): void {
+    this.oldBranches.close();
     this.sessions.close();
     this.backfillSessions.close();
   }

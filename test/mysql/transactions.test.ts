@@ -1,8 +1,8 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { skipsCascades } from "../../schemas/change.ts";
 import { sharedMysql } from "../servers/shared.ts";
 import { type Change, changesOf, movedTo, reaches, readToHead, readUntil } from "../sources/reading.ts";
-import { backfill, onMariadb, workbench } from "./support.ts";
+import { backfill, onMariadb, sourceAt, workbench } from "./support.ts";
 
 const ids = (changes: Change[]) => changes.map(({ after }) => Number(after![0]));
 
@@ -45,6 +45,30 @@ test.each(ROLES)("an XA branch that was prepared before the start is found in ol
   await early(`XA COMMIT '${schema}'`);
   const followed = [{ name: name("t"), definition: definitions[0], position: start.position }];
   expect(ids((await readToHead(source, followed)).changes)).toEqual([2]);
+});
+
+test("a branch that was prepared before a table began holds the watermark only if it wrote to that table", async () => {
+  const server = await sharedMysql();
+  const { schema, run, session, following } = await workbench(server);
+  // The usual account may not list branches.
+  const source = sourceAt(server.url);
+  onTestFinished(() => source.close());
+  await run("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE other LIKE t");
+  const branch = await session();
+  await branch(prepare(schema, "INSERT INTO other VALUES (1)"));
+  const preparedBy = Date.now() * 1000;
+  await run("FLUSH BINARY LOGS");
+  async function firstWatermark(table: string) {
+    const reader = await source.readLog(await following(table));
+    const chunks = await readUntil(reader, ({ watermark }) => watermark > 0).finally(() => reader.close());
+    return chunks.at(-1)!.watermark;
+  }
+  try {
+    expect(await firstWatermark("t")).toBeGreaterThan(preparedBy);
+    expect(await firstWatermark("other")).toBeLessThan(preparedBy);
+  } finally {
+    await branch(`XA ROLLBACK '${schema}'`);
+  }
 });
 
 test("a large XA branch goes through disk, and resumes inside its rows", async () => {

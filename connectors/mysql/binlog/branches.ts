@@ -20,7 +20,6 @@ const hashOf = (table: TableName): string =>
 
 /** A reader's undecided XA branches. Only one that wrote to a followed table holds the position and the watermark. */
 export class Branches {
-  /** Null for a branch with a statement, which may have written anywhere. */
   private readonly written = new WeakMap<PreparedBranch, string[] | null>();
   private followedHashes: Set<string> | undefined;
 
@@ -53,18 +52,24 @@ export class Branches {
       .map(([name, branch]) => ({ name, prepareTime: branch.prepareTime, tables: this.written.get(branch)! }));
   }
 
-  private isFollowed(branch: PreparedBranch): boolean {
-    if (!this.written.has(branch)) this.written.set(branch, this.tablesIn(branch));
+  /** `tables` are as `tablesIn` gives them. */
+  followsAny(tables: string[] | null): boolean {
     const followed = (this.followedHashes ??= new Set(this.followed.map(hashOf)));
-    return this.written.get(branch)?.some((table) => followed.has(table)) ?? true;
+    return tables?.some((table) => followed.has(table)) ?? true;
   }
 
-  private tablesIn({ events }: PreparedBranch): string[] | null {
-    const tables = new Set<string>();
-    for (const event of eventsIn(events.chunks())) {
-      if (contentStep(event.type) === "statement") return null;
-      if (event.type === Event.TABLE_MAP) tables.add(hashOf(readTableMap(event, this.mariadb)));
-    }
-    return [...tables];
+  private isFollowed(branch: PreparedBranch): boolean {
+    if (!this.written.has(branch)) this.written.set(branch, tablesIn(branch, this.mariadb));
+    return this.followsAny(this.written.get(branch)!);
   }
+}
+
+/** Their hashes. Null for a branch with a statement, which may have written anywhere. */
+export function tablesIn({ events }: PreparedBranch, mariadb: boolean): string[] | null {
+  const tables = new Set<string>();
+  for (const event of eventsIn(events.chunks())) {
+    if (contentStep(event.type) === "statement") return null;
+    if (event.type === Event.TABLE_MAP) tables.add(hashOf(readTableMap(event, mariadb)));
+  }
+  return [...tables];
 }

@@ -206,7 +206,7 @@ export class BinlogReader implements LogReader {
   private chunk(openRows?: number): LogChunk {
     const { transactions, watermark, branches } = this.parts;
     this.hasMoved = false;
-    this.last = { position: this.position(openRows), watermark: watermark.at(transactions, branches.holding) };
+    this.last = { position: this.position(openRows), watermark: watermark.at(transactions, branches) };
     const behind =
       transactions.inGroup || transactions.dump.wire.hasUnread || watermark.endsAfter(transactions.progress.place);
     return { batch: this.builder.takeBatch(), ...this.last, behind };

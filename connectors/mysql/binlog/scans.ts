@@ -67,6 +67,10 @@ async function undecidedAfterScan(sessions: Sessions, from: Point, end: FilePoin
   }
 }
 
+/** Those that the file of `end` has prepared, and not decided by then. The caller closes them. */
+export const undecidedAt = (sessions: Sessions, log: ServerLog, end: FilePlace, isCancelled: () => boolean) =>
+  undecidedAfterScan(sessions, log.pointAt(startOfFile(end)), log.pointAt(end), isCancelled);
+
 export function closeBranches(branches: Map<string, PreparedBranch>): void {
   for (const { events } of branches.values()) events.close();
 }
@@ -82,13 +86,11 @@ export async function findPrepared(
   branch: string,
   isCancelled: () => boolean,
 ): Promise<Map<string, PreparedBranch>> {
-  const undecidedAt = (end: FilePlace) =>
-    undecidedAfterScan(sessions, log.pointAt(startOfFile(end)), log.pointAt(end), isCancelled);
-  const found = await undecidedAt(commit);
+  const found = await undecidedAt(sessions, log, commit, isCancelled);
   try {
     const earlier = (await log.files()).filter(({ fileNumber }) => fileNumber < commit.fileNumber);
     while (!found.has(branch) && earlier.length > 0 && !isCancelled()) {
-      const undecided = await undecidedAt(earlier.pop()!);
+      const undecided = await undecidedAt(sessions, log, earlier.pop()!, isCancelled);
       if (undecided.has(branch)) found.set(branch, undecided.get(branch)!);
       undecided.delete(branch);
       closeBranches(undecided);

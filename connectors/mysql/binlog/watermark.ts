@@ -3,8 +3,9 @@ import { notAhead, workerTime } from "../../../schemas/clock.ts";
 import type { Access } from "../access.ts";
 import { type FilePlace, isAtOrAfter } from "../log-point.ts";
 import type { ServerLog } from "../server-log.ts";
+import type { Branches } from "./branches.ts";
 import type { GroupHeader } from "./group-header.ts";
-import type { PreparedBranch, Transactions } from "./transactions.ts";
+import type { Transactions } from "./transactions.ts";
 
 const SAMPLE_MILLISECONDS = 700;
 /** A commit takes its time a moment before it is written to the log. */
@@ -26,7 +27,7 @@ export class Watermark {
   private newest!: Sample;
   /** The oldest sample whose end has not been read yet. */
   private awaited: Sample | undefined;
-  /** Branches that were already prepared when the reader opened, at a time that the log has not shown. */
+  /** Branches that were already prepared when the reader opened, and whose prepare it has not read. */
   private earlyBranches: string[] = [];
   private sampledAt = 0;
   private failure: unknown;
@@ -38,7 +39,7 @@ export class Watermark {
 
   static async open(log: ServerLog, access: Access): Promise<Watermark> {
     const watermark = new Watermark(log, access);
-    watermark.earlyBranches = await log.preparedBranches();
+    watermark.earlyBranches = await watermark.undecided();
     await watermark.sample();
     return watermark;
   }
@@ -68,16 +69,26 @@ export class Watermark {
     return !isAtOrAfter(place, this.newest.end);
   }
 
-  at({ progress, prepared }: Transactions, holding: PreparedBranch[]): Microseconds {
+  at({ progress, prepared }: Transactions, branches: Branches): Microseconds {
     for (const sample of [this.awaited, this.newest]) {
       if (!sample || !isAtOrAfter(progress.place, sample.end)) continue;
       if (this.access.idleWatermark && sample.isPrimary) this.time = Math.max(this.time, sample.clock - CLOCK_MARGIN);
       this.earlyBranches = this.earlyBranches.filter((name) => sample.prepared.includes(name) && !prepared.has(name));
       this.awaited = undefined;
     }
-    let time = this.earlyBranches.length > 0 ? 0 : this.time;
-    for (const { prepareTime } of holding) time = Math.min(time, prepareTime - 1);
+    let { time } = this;
+    for (const name of this.earlyBranches) {
+      const { prepareTime = 0, tables = null } = this.access.oldBranches.find(name) ?? {};
+      if (branches.followsAny(tables)) time = Math.min(time, prepareTime - 1);
+    }
+    for (const { prepareTime } of branches.holding) time = Math.min(time, prepareTime - 1);
     return (this.reported = Math.max(this.reported, time));
+  }
+
+  private async undecided(): Promise<string[]> {
+    const names = await this.log.preparedBranches();
+    this.access.oldBranches.keepOnly(names);
+    return names;
   }
 
   /** The clock first: all that committed before it then lies before the end. */
@@ -85,7 +96,7 @@ export class Watermark {
     const { log } = this;
     const { now, isPrimary } = await log.clock();
     const clock = notAhead(now, this.access.clockTolerance);
-    const prepared = this.earlyBranches.length > 0 ? await log.preparedBranches() : [];
+    const prepared = this.earlyBranches.length > 0 ? await this.undecided() : [];
     const end = await log.end();
     // The server leaves a log connection waiting in a file that it has deleted.
     if (this.newest && !isAtOrAfter(end, this.newest.end))
