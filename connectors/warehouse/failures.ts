@@ -18,9 +18,9 @@ export const lostChanges = ({ pipeline }: { pipeline: string }, id: string): Fai
     `Times from the next snapshot or copy on are known. If there is none yet, run \`tunnel resync ${pipeline} ${id}\`.`,
   );
 
-export const replacedFiles = (what: string): Failure =>
-  new Failure({
-    kind: "retry",
-    message: `The warehouse replaced files of ${what} while they were read.`,
-    remedy: "Run the command again.",
-  });
+export class ReplacedFiles extends Failure {
+  constructor(what: string) {
+    const message = `The warehouse replaced files of ${what} while they were read.`;
+    super({ kind: "retry", message, remedy: "Run the command again." });
+  }
+}

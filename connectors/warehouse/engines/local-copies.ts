@@ -2,7 +2,7 @@ import { mkdir, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import pLimit, { type LimitFunction } from "p-limit";
 import { inParallel } from "../concurrency.ts";
-import { replacedFiles } from "../failures.ts";
+import { ReplacedFiles } from "../failures.ts";
 import type { Files } from "../storage/files.ts";
 
 const DOWNLOADS_AT_ONCE = 8;
@@ -55,7 +55,7 @@ export class LocalCopies {
     const missing = [...paths].filter((path) => !copy.paths.has(path));
     await inParallel(missing, DOWNLOADS_AT_ONCE, async (path) => {
       const content = await this.files.read(`${folder}/${path}`);
-      if (!content) throw replacedFiles(folder);
+      if (!content) throw new ReplacedFiles(folder);
       // Another query may be reading the folder.
       const [file, draft] = [join(this.base(), folder, path), join(this.base(), crypto.randomUUID())];
       await mkdir(dirname(file), { recursive: true });

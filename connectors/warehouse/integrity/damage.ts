@@ -3,7 +3,7 @@ import type { Day } from "../../../schemas/warehouse.ts";
 import type { Catalog, DailyTable } from "../catalog.ts";
 import { inParallel } from "../concurrency.ts";
 import type { Dataset } from "../engines/engine.ts";
-import { damagedFolder, refusalIn, replacedFiles } from "../failures.ts";
+import { damagedFolder, refusalIn, ReplacedFiles } from "../failures.ts";
 import { isOutdated } from "../history/renew.ts";
 import { dayFolder, type DayRange, isWithin, type Partition, partitionPath, partitionsOf } from "../partitions.ts";
 import { contentsOf, type Depth, sameContents, Surveyor } from "../storage/contents.ts";
@@ -67,7 +67,7 @@ export async function refuseDamage(store: Store, id: string, range: DayRange, de
   const table = catalog.table(id)!;
   if (day) throw damagedFolder(store, dayFolder(table, day, catalog.day(id, day)));
   if ([...catalog.days(id)].some(([each, entry]) => isWithin(range, each) && isOutdated(table, entry)))
-    throw replacedFiles(id);
+    throw new ReplacedFiles(id);
 }
 
 /** Of a dataset that an earlier release wrote, it is only known that it had files. */

@@ -1,8 +1,9 @@
+import { isDeepStrictEqual } from "node:util";
 import { Failure } from "../../../schemas/failure.ts";
 import type { Microseconds } from "../../../schemas/time.ts";
 import type { Flashback } from "../../../schemas/warehouse.ts";
 import { type ChangeTable, type Epoch, type Layout, bookkeepingField } from "../catalog.ts";
-import { lostChanges } from "../failures.ts";
+import { lostChanges, ReplacedFiles } from "../failures.ts";
 import { renewedTimeline } from "../history/renew.ts";
 import { columnName } from "../names.ts";
 import type { Store } from "../store.ts";
@@ -11,7 +12,25 @@ import { alias, subquery } from "../typing.ts";
 import { confirmedRows, stateAt } from "./state.ts";
 import type { Timeline } from "./timeline.ts";
 
-export async function flashback(store: Store, id: string, at: Microseconds): Promise<Flashback> {
+const MOST_ATTEMPTS = 5;
+
+/** A build may replace files under the query. That shows before the first page, so it can begin again. */
+export async function flashback(store: Store, id: string, at: Microseconds, attempt = 1): Promise<Flashback> {
+  const found = await flashbackOnce(store, id, at);
+  async function* rows(signal?: AbortSignal) {
+    try {
+      yield* found.rows(signal);
+    } catch (error) {
+      if (!(error instanceof ReplacedFiles) || attempt === MOST_ATTEMPTS) throw error;
+      const again = await flashback(store, id, at, attempt + 1);
+      if (!isDeepStrictEqual(again.columns, found.columns)) throw error;
+      yield* again.rows(signal);
+    }
+  }
+  return { ...found, rows };
+}
+
+async function flashbackOnce(store: Store, id: string, at: Microseconds): Promise<Flashback> {
   const { dialect } = store.engine;
   const timeline = await renewedTimeline(store, id);
   if (!timeline.isExactAt(at)) throw outOfRange(store, timeline, at);

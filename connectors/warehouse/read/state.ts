@@ -3,7 +3,7 @@ import type { Builds } from "../build/builds.ts";
 import { datasetRows, snapshotShape } from "../build/datasets.ts";
 import type { Epoch } from "../catalog.ts";
 import type { Dataset, Dialect, Query, Row } from "../engines/engine.ts";
-import { damagedFolder, replacedFiles } from "../failures.ts";
+import { damagedFolder, ReplacedFiles } from "../failures.ts";
 import { type Hiding, hiddenRows, pendingHidings } from "../history/hiding.ts";
 import { isWhole } from "../integrity/damage.ts";
 import { dayFolderName, spellDay } from "../partitions.ts";
@@ -67,7 +67,7 @@ export async function stateFrom(
     check,
     async confirm() {
       await check();
-      if ((await isRebuilt()) || (await wasRewrittenSince(store, timeline))) throw replacedFiles(timeline.id);
+      if ((await isRebuilt()) || (await wasRewrittenSince(store, timeline))) throw new ReplacedFiles(timeline.id);
     },
   };
 }
@@ -98,11 +98,15 @@ export async function* confirmedRows(
   signal?: AbortSignal,
 ): AsyncIterable<Row[]> {
   let confirmed: Promise<void> | undefined;
-  for await (const page of store.engine.query({ ...state, sql }, signal)) {
-    await (confirmed ??= state.confirm());
-    yield page;
+  try {
+    for await (const page of store.engine.query({ ...state, sql }, signal)) {
+      await (confirmed ??= state.confirm());
+      yield page;
+    }
+  } finally {
+    // Also after the engine's error, which says less about a file that has gone.
+    await (confirmed ?? state.confirm());
   }
-  await (confirmed ?? state.confirm());
 }
 
 /** Engines differ in how they read old files after a rename or a change of type, so such a snapshot is passed over. */

@@ -129,6 +129,20 @@ test("a day is rewritten while files are added to it", async () => {
   expect(await shop.ask("COUNT(*)", "chg_item")).toEqual([String(id - 9)]);
 });
 
+test("a flashback goes on when a build replaces its files", async () => {
+  const shop = new Shop(newDuckdb("UTC"));
+  await shop.insert(at(1), "1", "a").deliver(at(1, 13));
+  await shop.insert(at(1, 14), "2", "b").deliver(at(2, 13));
+  async function rowsAcross(replace) {
+    const [{ rows }, found] = [await shop.warehouse.flashback(shop.table, at(2)), [] as unknown[]];
+    await replace();
+    for await (const page of rows()) found.push(...page.map((row) => row.join(" ")));
+    return found;
+  }
+  expect(await rowsAcross(() => shop.build(1))).toEqual(["1 a", "2 b"]);
+  expect(await rowsAcross(() => shop.warehouse.build(shop.table, day(1), true))).toEqual(["1 a", "2 b"]);
+});
+
 test("old changes expire, and later flashbacks and builds go on, also after a change that is dated before them", async () => {
   const shop = await expectExpiry(newDuckdb("UTC"));
   await expect(shop.insert(at(1, 20), "4", "late").deliver(at(5, 1))).rejects.toMatchObject({ kind: "retry" });
