@@ -1,6 +1,8 @@
 import { Failure } from "../../../schemas/failure.ts";
+import { type Shard, shardName } from "../../../schemas/table.ts";
 import type { Microseconds, TimeZone } from "../../../schemas/time.ts";
 import type { Catalog } from "../catalog.ts";
+import { coverBranch } from "./steps.ts";
 
 /** The commit times of what one shard has written since the last commit, which need not rise with the log. */
 export class CommitTimes {
@@ -8,10 +10,11 @@ export class CommitTimes {
   private latest = 0;
   /** Bounds the steps back in time that were longer than `tolerance`. */
   private readonly back = { from: 0, to: Infinity };
+  private earlyBranch?: { epochId: number; prepared: Microseconds };
 
   constructor(
     private readonly table: string,
-    private readonly shard: string,
+    private readonly shard: Shard,
     private readonly tolerance: Microseconds,
   ) {}
 
@@ -21,9 +24,14 @@ export class CommitTimes {
     this.latest = Math.max(this.latest, time);
   }
 
+  /** For an XA branch that was prepared before its rows' epoch began. */
+  noteEarlyBranch(epochId: number, prepared: Microseconds): void {
+    this.earlyBranch = { epochId, prepared: Math.min(prepared, this.earlyBranch?.prepared ?? prepared) };
+  }
+
   /** Lets builds and queries see which days' snapshots these changes have outdated. */
   record(catalog: Catalog, zone: TimeZone): void {
-    const { table, shard, back } = this;
+    const [{ table, back, earlyBranch }, shard] = [this, shardName(this.shard)];
     if (this.earliest < (catalog.table(table)!.keptFrom ?? 0)) {
       throw new Failure({
         kind: "retry",
@@ -31,6 +39,7 @@ export class CommitTimes {
         remedy: "It is delivered again, and stored in the first day that is kept.",
       });
     }
+    if (earlyBranch) coverBranch(catalog, table, this.shard, earlyBranch.epochId, earlyBranch.prepared);
     const before = catalog.latestTime(table, shard);
     catalog.setLatestTime(table, shard, Math.max(before, this.latest));
     this.compare(before, this.earliest);

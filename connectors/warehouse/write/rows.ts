@@ -139,13 +139,15 @@ export class RowEncoder {
       fields: this.stampFields,
       values: [this.zone.format(time), number, xa?.id ?? null, String(time), String(this.epoch.id), this.shard],
     };
-    (this.staging.times.get(this.timesKey) ?? this.newTimes()).note(time);
+    const times = this.staging.times.get(this.timesKey) ?? this.newTimes();
+    times.note(time);
+    if (xa && xa.prepareTime < this.epoch.time) times.noteEarlyBranch(this.epoch.id, xa.prepareTime);
   }
 
   /** Queries allow for a short step back in time, but only by the key. */
   private newTimes(): CommitTimes {
     const tolerance = this.table.layouts[this.epoch.layout].key.length > 0 ? OVERLAP : 0;
-    const times = new CommitTimes(this.id, this.shard, tolerance);
+    const times = new CommitTimes(this.id, this.target.shard, tolerance);
     this.staging.times.set(this.timesKey, times);
     return times;
   }

@@ -18,7 +18,7 @@ import { layoutAfterAlter, layoutByName } from "./layouts.ts";
 /** `blank` stands in if the table is new. The ledger in `catalog` is still that of the commit before. */
 export function applyStep(catalog: Catalog, step: ShardStep, blank: ChangeTable): void {
   const { definition, shard, merged } = step.target;
-  const [id, name, { time }] = [qualifiedName(definition), shardName(shard), step.transaction];
+  const [id, name, { time, xa }] = [qualifiedName(definition), shardName(shard), step.transaction];
   const table = catalog.table(id) ?? structuredClone(blank);
   const others = catalog.histories(id);
   const { epochs, forgottenAt, renamed } = others.get(name) ?? { epochs: [] };
@@ -90,6 +90,26 @@ export function applyStep(catalog: Catalog, step: ShardStep, blank: ChangeTable)
   table.merged ||= merged;
   table.founded ||= isComplete(catalog, id);
   catalog.setTable(id, table);
+  if (xa && step.action === "TRUNCATE_TABLE") coverBranch(catalog, id, shard, table.lastEpoch, xa.prepareTime);
+}
+
+/**
+ * An XA branch may take effect at any time from its prepare on, so the epoch that it wrote in must reach back to then.
+ * PostgreSQL tells of an ALTER only with the next commit, so that is dated earlier. Rows that end in the branch, as by
+ * TRUNCATE, are not known in between.
+ */
+export function coverBranch(catalog: Catalog, id: string, shard: Shard, epochId: number, prepared: Microseconds): void {
+  const history = catalog.history(id, shardName(shard))!;
+  // What a watermark has passed is final.
+  let from = Math.max(prepared, (watermarkOf(catalog, shard) ?? 0) + 1);
+  for (const epoch of history.epochs) {
+    if (epoch.id <= epochId && epoch.time > from && !epoch.gap) {
+      if (epoch.start === "continued") epoch.time = from;
+      else epoch.gap = { after: from - 1, until: epoch.time };
+    }
+    from = Math.max(from, epoch.time);
+  }
+  catalog.setHistory(id, shardName(shard), history);
 }
 
 /** For an ALTER that cannot be applied: lets the copy that follows keep each column's field under its new name. */

@@ -51,6 +51,8 @@ test("merges two databases, cuts across their prepared transaction, stops at a t
 
   const clock = async () =>
     Number((await east.sql("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint"))[0][0]);
+  // The log tells of this only with the branch's commit.
+  await west.sql("ALTER TABLE account ADD tier integer DEFAULT 3");
   await east.sql("BEGIN; UPDATE account SET balance = 70; PREPARE TRANSACTION '1_dHJhbnNmZXI=_MQ=='");
   await west.sql("BEGIN; UPDATE account SET balance = 130; PREPARE TRANSACTION '1_dHJhbnNmZXI=_Mg=='");
   await east.sql("COMMIT PREPARED '1_dHJhbnNmZXI=_MQ=='");

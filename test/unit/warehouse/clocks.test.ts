@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
+import { textColumn } from "../../../connectors/conformance/batch-builder.ts";
 import { TimeZone } from "../../../schemas/time.ts";
 import { newDuckdb } from "../../warehouse/back-ends.ts";
 import { at, day, Shop } from "../../warehouse/shop.ts";
@@ -31,6 +32,32 @@ test.for([[["id"]], [[]]])("a row stays deleted when the clock went back across 
   await shop.build(2);
   expect(await shop.snapshots()).toEqual(["d1 1 a", "d2 1 a"]);
   expect(await shop.rowsAt(at(3))).toEqual(["1 a"]);
+});
+
+/** `write` makes a branch that commits at one in the morning. Its sibling did so half an hour before midnight. */
+async function shopWithBranch(write: (shop: Shop, time: number) => unknown) {
+  const shop = new Shop(newDuckdb("UTC")).insert(at(1), "1", "a").change(at(1, 23.5));
+  write(shop, at(2, 1));
+  for (const { transaction } of shop.feed.log.slice(2)) transaction.xa = { id: "x", prepareTime: at(1, 23) };
+  await shop.deliver(at(3));
+  return shop;
+}
+
+test("an XA branch takes effect with its sibling, also if it is the first to tell of an ALTER", async () => {
+  const shop = await shopWithBranch((shop, time) =>
+    shop.alter(time, [...shop.target.definition.columns, textColumn("tier")], "low").insert(time, "2", "b", "high"),
+  );
+  expect(await shop.rowsAt(at(1, 22))).toEqual(["1 a"]);
+  expect(await shop.rowsAt(at(1, 23.2))).toEqual(["1 a low"]);
+  expect(await shop.rowsAt(at(1, 23.7))).toEqual(["1 a low", "2 b high"]);
+  await shop.build(2);
+  expect(await shop.snapshots()).toEqual(["d1 1 a", "d1 2 b", "d2 1 a", "d2 2 b"]);
+});
+
+test("a table that an XA branch truncates is not known while the branch is prepared", async () => {
+  const shop = await shopWithBranch((shop, time) => shop.step(time, "TRUNCATE_TABLE"));
+  await expect(shop.rowsAt(at(1, 23.7))).rejects.toThrow("does not know");
+  expect([await shop.rowsAt(at(1, 22)), await shop.rowsAt(at(2, 1))]).toEqual([["1 a"], []]);
 });
 
 test("a source's clock that jumps two days ahead finishes no day, and hides no row", async () => {
