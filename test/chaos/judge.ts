@@ -1,6 +1,6 @@
 /** Compares what the sinks hold with the sources' own rows, and with the load's own record of its writes. */
 import { setTimeout } from "node:timers/promises";
-import { readTimeline } from "../../connectors/warehouse/read/timeline.ts";
+import { readTimeline, type Timeline } from "../../connectors/warehouse/read/timeline.ts";
 import type { WarehouseSink } from "../../connectors/warehouse/sink.ts";
 import { readCommitted } from "../kafka/consumer.ts";
 import { accountOf, checkLogs, checkRows, logsOf } from "../pipeline/checker.ts";
@@ -51,6 +51,15 @@ function differences(expected: Row[], held: Row[], columns: string[]): string[] 
   }
   const differing = [...surplus].filter(([, count]) => count !== 0).sort();
   return differing.map(([line, count]) => `${count < 0 ? "lacks" : "has a surplus of"} ${line.slice(0, 200)}`);
+}
+
+/** The instants just before and after each ALTER and each copy, where a cut is hardest. `instants` are in order. */
+function besideEpochs({ catalog, id }: Timeline, instants: number[]): number[] {
+  const epochs = [...catalog.histories(id).values()].flatMap(({ epochs }) => epochs);
+  return epochs.flatMap(({ time }) => {
+    const next = instants.findIndex((instant) => instant >= time);
+    return next < 0 ? [] : instants.slice(Math.max(next - 1, 0), next + 1);
+  });
 }
 
 export class Judge {
@@ -221,8 +230,11 @@ export class Judge {
     for (const target of [WALLET, ...sources.map(({ schema }) => `${schema}.account`)]) {
       const timeline = await timelineOf(target);
       const exact = (load.halfDone.length > 0 ? load.halfDone : [now]).filter((time) => timeline.isExactAt(time));
-      for (let left = Math.min(exact.length, INSTANTS[name === "duckdb" ? "usual" : "slow"]); left > 0; left--) {
-        const time = this.dice.pick(exact);
+      const isQuick = name === "duckdb";
+      const drawn = Array.from({ length: Math.min(exact.length, INSTANTS[isQuick ? "usual" : "slow"]) }, () =>
+        this.dice.pick(exact),
+      );
+      for (const time of new Set([...drawn, ...(isQuick ? besideEpochs(timeline, exact) : [])])) {
         // A time whose files a fault has removed is refused, and that is right.
         const rows = await flashbackRows(lake, target, time).catch((error) => {
           if (!/were lost from the warehouse/.test(error.message)) throw error;
