@@ -30,13 +30,16 @@ const NO_SYNC_FLAGS = [
   "--innodb-flush-method=nosync",
 ];
 
+/** A server that starts clears its temporary folder, also of another's files. */
+const foldersOfInstall = (folder: string) => [`--datadir=${folder}`, `--tmpdir=${dirname(folder)}`];
+
 export async function installMysql(version = process.env.TUNNEL_TEST_MYSQL || "8.4") {
   if (version === "mariadb") return installMariadb();
   const isOld = version === "5.7";
   const packages = isOld ? ["mysql=5.7.20"] : [`mysql-server=${version}`, `mysql-client=${version}`];
   const bin = join(await installFromCondaForge(`mysql-${version}`, packages), "bin");
   const template = await installOnce(`mysql-${version}-data`, async (folder) => {
-    const flags = ["--initialize-insecure", `--datadir=${folder}`];
+    const flags = ["--initialize-insecure", ...foldersOfInstall(folder)];
     if (!isOld) flags.push("--skip-log-bin", "--innodb-redo-log-capacity=8M");
     await run(join(bin, "mysqld"), [...BASE_FLAGS, ...NO_SYNC_FLAGS, ...flags]);
     // It holds the server's UUID, of which each copy needs its own.
@@ -52,7 +55,7 @@ async function installMariadb() {
     throw new Error('mariadbd is not on PATH. Get it with "apt install mariadb-server" or "brew install mariadb".');
   const template = await installOnce("mariadb-data", async (folder) => {
     const flags = ["--auth-root-authentication-method=normal", "--skip-test-db", "--innodb-log-file-size=16M"];
-    await run("mariadb-install-db", [...BASE_FLAGS, ...flags, `--datadir=${folder}`]);
+    await run("mariadb-install-db", [...BASE_FLAGS, ...flags, ...foldersOfInstall(folder)]);
   });
   return { version: "mariadb", bin: dirname(program), template, program };
 }
