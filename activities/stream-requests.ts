@@ -1,19 +1,36 @@
 /** What workflows may ask of a running stream. Each is an activity on the stream's own task queue, so it runs beside it. */
 import { setTimeout } from "node:timers/promises";
+import type { Client } from "@temporalio/client";
 import pLimit from "p-limit";
 import type { SourceStreams } from "../replication/streams/source-streams.ts";
 import { type Delivery, deliveryKey, type Outcome, waitsForPerson } from "../schemas/lifecycle.ts";
-import type { Scope } from "../schemas/signals.ts";
+import { PIPELINE_QUERIES, type Scope } from "../schemas/signals.ts";
+import type { PipelineState } from "../schemas/state.ts";
 import type { Shard } from "../schemas/table.ts";
-import type { StreamNews } from "../schemas/work.ts";
+import type { StreamNews, StreamOrder } from "../schemas/work.ts";
 import { visibleFailure } from "./attempt.ts";
+import { isRunning, queryWorkflow } from "./running.ts";
 
 /** An answer that takes longer goes to the table through the pipeline. */
 const ANSWER_MILLISECONDS = 5000;
 const RESEND_MILLISECONDS = 1000;
 
-/** `confirm` fails if another attempt has replaced this stream, which then must not speak for it. */
-export const streamRequests = (streams: SourceStreams, answers: Answers, confirm: () => Promise<void>) => ({
+/**
+ * Fails if another attempt has replaced this stream. It comes between getting a request and acting on it, so that the
+ * next attempt finds in the pipeline's state whatever this one may answer.
+ */
+type Confirm = () => Promise<void>;
+
+/** The state holds the requests from before the stream began. There is none if the pipeline no longer wants the stream. */
+export async function startingState(client: Client, { pipeline, hash }: StreamOrder, confirm: Confirm) {
+  if (!(await isRunning(client, pipeline))) return undefined;
+  const state = await queryWorkflow<PipelineState>(client, pipeline, PIPELINE_QUERIES.state);
+  if (state.outline?.hash !== hash || state.stopping) return undefined;
+  await confirm();
+  return state;
+}
+
+export const streamRequests = (streams: SourceStreams, answers: Answers, confirm: Confirm) => ({
   /** Has the stream do what the delivery's stage calls for. */
   async follow(delivery: Delivery): Promise<Outcome | undefined> {
     await confirm();
@@ -24,7 +41,10 @@ export const streamRequests = (streams: SourceStreams, answers: Answers, confirm
   },
 
   /** For tables whose workflows are yet to start. The answers come as news. */
-  begin: async (deliveries: Delivery[]) => deliveries.forEach((delivery) => streams.follow(delivery)),
+  async begin(deliveries: Delivery[]): Promise<void> {
+    await confirm();
+    for (const delivery of deliveries) streams.follow(delivery);
+  },
 
   halt: async (scope: Scope, generation: number) => streams.halt(scope, generation),
 

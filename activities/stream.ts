@@ -6,15 +6,14 @@ import { digestOf, listSelected } from "../replication/discover.ts";
 import { SourceStreams } from "../replication/streams/source-streams.ts";
 import { Failure, type FailureReport } from "../schemas/failure.ts";
 import { PIPELINE_QUERIES, PIPELINE_SIGNALS, streamWorkflowId } from "../schemas/signals.ts";
-import type { PipelineState } from "../schemas/state.ts";
 import { qualifiedName } from "../schemas/table.ts";
 import type { Shares, StreamNews, StreamOrder } from "../schemas/work.ts";
 import { attempt, concealed, type Dependencies, INTERRUPTED, type Lease } from "./attempt.ts";
 import { endOrphanedTables, terminationReporter } from "./closed-tables.ts";
-import { describe, isRunning, queryWorkflow } from "./running.ts";
+import { describe, queryWorkflow } from "./running.ts";
 import { pauseSchedule } from "./schedule.ts";
 import { StreamReporter } from "./stream-reporter.ts";
-import { Answers, streamRequests } from "./stream-requests.ts";
+import { Answers, startingState, streamRequests } from "./stream-requests.ts";
 
 const LISTING_MILLISECONDS = 60_000;
 /** Describing and listing workflows are no actions on Temporal Cloud's bill. */
@@ -58,10 +57,16 @@ async function run(
   const { pipeline, source } = order;
   const { signal } = ending;
   const handle = client.workflow.getHandle(pipeline);
-  const state = (await isRunning(client, pipeline))
-    ? await queryWorkflow<PipelineState>(client, pipeline, PIPELINE_QUERIES.state)
-    : undefined;
-  if (state?.outline?.hash !== order.hash || state.stopping) return;
+  const confirm = () => reporter.confirm();
+  async function interrupted(): Promise<never> {
+    await handle.signal(PIPELINE_SIGNALS.streamEnded).catch(() => {});
+    throw Context.current().cancellationSignal.reason ?? new Failure(INTERRUPTED);
+  }
+  const state = await startingState(client, order, confirm).catch((error: unknown) => {
+    if (signal.aborted) return interrupted();
+    throw error;
+  });
+  if (!state) return;
   const answers = new Answers((news) => handle.signal(PIPELINE_SIGNALS.news, news), signal);
   let hasFailed = false;
   const streams = await SourceStreams.start(lease, order, state, {
@@ -126,7 +131,7 @@ async function run(
 
   let stopServing: (() => Promise<void>) | undefined;
   try {
-    const requests = streamRequests(streams, answers, () => reporter.confirm());
+    const requests = streamRequests(streams, answers, confirm);
     stopServing = await dependencies.serve(streamWorkflowId(pipeline, source), requests);
     if (!signal.aborted) await once(signal, "abort");
   } finally {
@@ -134,7 +139,5 @@ async function run(
     unwatch();
     await Promise.all([stopServing?.(), streams.ended()]);
   }
-  if (signal.reason === UNWANTED) return;
-  await handle.signal(PIPELINE_SIGNALS.streamEnded).catch(() => {});
-  throw Context.current().cancellationSignal.reason ?? new Failure(INTERRUPTED);
+  if (signal.reason !== UNWANTED) await interrupted();
 }

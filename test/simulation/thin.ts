@@ -5,23 +5,16 @@
 import { Context } from "@temporalio/activity";
 import { confirmation, INTERRUPTED, visibleFailure } from "../../activities/attempt.ts";
 import { endOrphanedTables, terminationReporter } from "../../activities/closed-tables.ts";
-import { describe, isRunning, queryWorkflow } from "../../activities/running.ts";
+import { describe } from "../../activities/running.ts";
 import { StreamReporter } from "../../activities/stream-reporter.ts";
-import { Answers, streamRequests } from "../../activities/stream-requests.ts";
+import { Answers, startingState, streamRequests } from "../../activities/stream-requests.ts";
 import { workflowActivities } from "../../activities/workflows.ts";
 import { recoveredShards } from "../../replication/recover.ts";
 import { readRequests, saveRequests } from "../../replication/requests.ts";
 import { Failure, reportOf } from "../../schemas/failure.ts";
 import type { Delivery } from "../../schemas/lifecycle.ts";
 import { readShardRecords } from "../../schemas/shard-records.ts";
-import {
-  type Command,
-  PIPELINE_QUERIES,
-  PIPELINE_SIGNALS,
-  type Scope,
-  streamWorkflowId,
-} from "../../schemas/signals.ts";
-import type { PipelineState } from "../../schemas/state.ts";
+import { type Command, PIPELINE_SIGNALS, type Scope, streamWorkflowId } from "../../schemas/signals.ts";
 import type { CopyOrder, Job, Outline, StreamOrder } from "../../schemas/work.ts";
 import type { Worker } from "./schedule.ts";
 import { copyLarge, type ThinRoute } from "./thin-copy.ts";
@@ -94,14 +87,21 @@ async function stream(worker: Worker, order: StreamOrder, cancellation: AbortSig
   cancellation.addEventListener("abort", () => ending.abort());
   const reporter = new StreamReporter(client, pipeline, ending);
   const handle = client.workflow.getHandle(pipeline);
-  if (!(await isRunning(client, pipeline))) return;
-  const state = await queryWorkflow<PipelineState>(client, pipeline, PIPELINE_QUERIES.state);
-  if (state.outline?.hash !== order.hash || state.stopping) return;
+  const confirm = () => reporter.confirm();
+  async function interrupted(): Promise<never> {
+    await handle.signal(PIPELINE_SIGNALS.streamEnded).catch(() => {});
+    throw new Failure(INTERRUPTED);
+  }
+  const state = await startingState(client, order, confirm).catch((error: unknown) => {
+    if (signal.aborted) return interrupted();
+    throw error;
+  });
+  if (!state) return;
 
   const answers = new Answers((news) => handle.signal(PIPELINE_SIGNALS.news, news), signal);
   const announce = (table: string) => handle.signal(PIPELINE_SIGNALS.announce, [selected(table)]);
   const streams = new Map(
-    state.outline.sinks.map(({ name }) => [
+    state.outline!.sinks.map(({ name }) => [
       name,
       new ThinStream(routeOf(worker, name), order.generation, answers, announce, signal),
     ]),
@@ -133,14 +133,12 @@ async function stream(worker: Worker, order: StreamOrder, cancellation: AbortSig
   };
   const stopServing = worker.serve(
     streamWorkflowId(pipeline, order.source),
-    streamRequests(requests as any, answers, () => reporter.confirm()),
+    streamRequests(requests as any, answers, confirm),
   );
   await ended;
   stopServing();
   clearInterval(checking);
   source.waiting.delete(wake);
   await Promise.all(running);
-  if (signal.reason === UNWANTED) return;
-  await handle.signal(PIPELINE_SIGNALS.streamEnded).catch(() => {});
-  throw new Failure(INTERRUPTED);
+  if (signal.reason !== UNWANTED) await interrupted();
 }
