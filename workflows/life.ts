@@ -1,6 +1,7 @@
 /** What a `table` workflow does around its steps: it takes signals, runs each delivery's step, and reports. */
 import {
   allHandlersFinished,
+  ApplicationFailure,
   CancellationScope,
   condition,
   continueAsNew,
@@ -59,6 +60,8 @@ export class Life {
   /** A stream that restarts learns from the pipeline what was asked of it, so a generation is reported before it asks. */
   private readonly reportedGenerations: Map<string, number>;
   private readonly commands: Command[] = [];
+  /** Operators' signals that found no pipeline. The workflow fails for them, or else they would seem to have been obeyed. */
+  private readonly unobeyed = new Set<string>();
   private readonly builds = new CancellationScope({
     cancellable: true,
     parent: new CancellationScope({ cancellable: false }),
@@ -96,6 +99,11 @@ export class Life {
       while (!(await this.turn()));
       if (this.ending === "renew") await continueAsNew({ ...this.state, deliveries: living(this.deliveries) });
     });
+    if (this.unobeyed.size === 0) return;
+    throw ApplicationFailure.nonRetryable(
+      `The pipeline had ended, so ${[...this.unobeyed].join(" and ")} had no effect. Start it, and send the signal again.`,
+      "unobeyed",
+    );
   }
 
   /** For a step's name. */
@@ -129,7 +137,7 @@ export class Life {
       // Whatever comes meanwhile is reported too, and the workflow ends with the report that says so.
       while (this.owesReport) await this.report(false);
       this.owesReport = this.ending === "stop";
-      while (this.owesReport) await this.report(true);
+      while (this.owesReport) await this.report(true).then(() => condition(allHandlersFinished));
       return true;
     }
     // A small table's first report can then say that it streams.
@@ -202,18 +210,26 @@ export class Life {
   }
 
   private async report(hasEnded: boolean): Promise<void> {
-    const { pipeline, table, heard } = this.state;
+    const { table, heard } = this.state;
     const deliveries = [...this.unreported].map((key) => this.deliveries.get(key)!);
     const commands = this.commands.splice(0);
     const report: TableReport = { table, heard, missed: this.missed, deliveries, commands, hasEnded };
     this.unreported.clear();
     [this.owesReport, this.isReporting] = [false, true];
-    // With no pipeline, nothing reads the log.
-    await getExternalWorkflowHandle(pipeline)
-      .signal(PIPELINE_SIGNALS.table, report)
-      .catch(() => this.end("stop"));
+    const carried = commands.map(({ name }) => name);
+    await this.tellPipeline(PIPELINE_SIGNALS.table, report, carried);
     for (const delivery of deliveries) this.reportedGenerations.set(deliveryKey(delivery), delivery.generation);
     [this.isReporting, this.isAwake] = [false, true];
+  }
+
+  /** With no pipeline, nothing reads the log. `carried` names the operators' signals that this one stands for. */
+  private tellPipeline(signal: string, payload: unknown, carried: string[]): Promise<void> {
+    return getExternalWorkflowHandle(this.state.pipeline)
+      .signal(signal, payload)
+      .catch(() => {
+        for (const name of carried) this.unobeyed.add(name);
+        this.end("stop");
+      });
   }
 
   private obey(name: Command["name"], payload: unknown): void {
@@ -236,10 +252,9 @@ export class Life {
   private listen(): void {
     const { state } = this;
     const passOn = (name: string, payload: unknown) =>
-      getExternalWorkflowHandle(state.pipeline)
-        .signal(name, { ...Object(payload), table: state.table })
-        .catch(() => {})
-        .then(() => void (this.isAwake = true));
+      this.tellPipeline(name, { ...Object(payload), table: state.table }, [name]).then(
+        () => void (this.isAwake = true),
+      );
     setHandler(defineSignal<[unknown]>(REPLAY_SIGNAL), (payload) => passOn(REPLAY_SIGNAL, payload));
     for (const name of COMMANDS) {
       setHandler(defineSignal<[unknown]>(name), (payload) =>

@@ -112,6 +112,21 @@ test("with no backfill, a table that is created around a stop keeps its first ro
   await expectEqual("announced");
 });
 
+test("a table whose pipeline has ended says that a signal had no effect", async () => {
+  const { name, tunnel } = await mysqlPipeline({ sql: filledTable("item", 1) });
+  const worker = tunnel.startWorker();
+  await tunnel.startWorkflow(name);
+  await tunnel.wait(name);
+  await worker.end("SIGTERM");
+  await tunnel.client.workflow.getHandle(name).terminate();
+  const table = tunnel.client.workflow.getHandle(`${name}/${name}.item`);
+  await table.signal("resync");
+  tunnel.startWorker();
+  await expect(table.result()).rejects.toMatchObject({
+    cause: { message: "The pipeline had ended, so resync had no effect. Start it, and send the signal again." },
+  });
+});
+
 test.for(["gtid", "source"] as const)("stop --at stops every sink at a time or a position (%s)", async (sourceRole) => {
   const { name, tunnel, source, onSource, targetRows, untilPhase } = await mysqlPipeline({
     sourceRole,

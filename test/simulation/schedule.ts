@@ -186,8 +186,8 @@ export class Schedule {
         if (entry!.unheard.length > 0 || !entry!.hasWorkflow) return `${table} has no workflow that answers.`;
         if (!isSame(sink.tables.get(table), this.source.tables.get(table)!)) return `${place} differs from the source.`;
         const resync = this.resyncs.get(sink)!.get(table);
-        if (resync && resync.of?.status !== "TERMINATED" && sink.begunAt.get(table)! < resync.at)
-          return `${place} has not had its resync.`;
+        const isCalledOff = resync?.of?.status === "TERMINATED" || resync?.of?.status === "FAILED";
+        if (resync && !isCalledOff && sink.begunAt.get(table)! < resync.at) return `${place} has not had its resync.`;
       }
     }
   }

@@ -38,7 +38,11 @@ export class Execution {
     const start = () =>
       temporal.workflows[type](...given).then(
         () => this.end("COMPLETED"),
-        (error) => (this.root.consideredCancelled ? this.end("CANCELLED") : (world.violation ??= error)),
+        (error) => {
+          if (error.type === "unobeyed") this.end("FAILED");
+          else if (this.root.consideredCancelled) this.end("CANCELLED");
+          else world.violation ??= error;
+        },
       );
     this.activate(start, 1);
   }
