@@ -1,9 +1,12 @@
+import { setTimeout } from "node:timers/promises";
 import type { Cluster } from "./cluster.ts";
 import { createTopics, describeConfigs } from "./kafkajs.ts";
 
 const SAFE_REPLICAS = 3;
 const BROKER_RESOURCE = 4;
 const INVALID_REPLICATION_FACTOR = 38;
+/** A few of a broker's heartbeats. One that takes no replica for longer is being drained. */
+const SHUTDOWN_MILLISECONDS = 15_000;
 
 export interface Replicas {
   count: number;
@@ -29,6 +32,11 @@ export async function safeReplicas(cluster: Cluster, probe: string, chosen: numb
     return topicErrors[0].errorCode !== INVALID_REPLICATION_FACTOR;
   };
   let count = chosen ?? Math.max(SAFE_REPLICAS, usual);
-  while (!chosen && count > usual && !(await canPlace(count))) count--;
+  const deadline = performance.now() + SHUTDOWN_MILLISECONDS;
+  while (!chosen && count > usual && !(await canPlace(count))) {
+    // A broker that is shutting down is still listed, and takes no replica until it is down.
+    if (count <= cluster.brokerCount && performance.now() < deadline) await setTimeout(200);
+    else count--;
+  }
   return { count, leastInSync: count >= SAFE_REPLICAS && usualInSync < 2 ? 2 : undefined };
 }

@@ -282,19 +282,23 @@ test("topics get as many replicas as are safe, so rows go on while one leader le
   expect(await leaders()).toEqual(new Set([1, 2]));
   expect(await replicasOf("crm.user")).toEqual([2, 2, 2, 2]);
   expect(await open({ replicationFactor: 1 }).check([users])).toMatchObject([{ severity: "warning" }]);
+  await addBroker(3);
+  async function expectSafeTopic(table: string) {
+    const later = await writer(table);
+    await later.write(batchOf(transactionOf(1), [insert(targetOf(definitionOf("crm", table)), ["1", "a"])]));
+    await later.commit(NO_RECORDS);
+    expect(await replicasOf(`crm.${table}`)).toEqual([3, 3, 3, 3]);
+    expect(await settingOf(`${prefix}crm.${table}`, "min.insync.replicas")).toBe("2");
+  }
   process.kill(second.pid(), "SIGTERM");
   await eventually(async () => expect(await leaders()).toEqual(new Set([1])));
+  await expectSafeTopic("while_one_leaves");
   const expected = await stream.finish();
   const messages = await readCommitted(kafka.brokers, `${prefix}crm.user`);
   const placed = messages.map(({ partition, value }) => [partition, Number(value.After.id)]);
   expect(placed).toEqual(placed.toSorted((a, b) => a[0] - b[0] || a[1] - b[1]));
   expect(placed.map(([, id]) => id).sort((a, b) => a - b)).toEqual(expected);
 
-  // The broker that is down counts too.
-  await addBroker(3);
-  const later = await writer("later");
-  await later.write(batchOf(transactionOf(1), [insert(targetOf(definitionOf("crm", "later")), ["1", "a"])]));
-  await later.commit(NO_RECORDS);
-  expect(await replicasOf("crm.later")).toEqual([3, 3, 3, 3]);
-  expect(await settingOf(`${prefix}crm.later`, "min.insync.replicas")).toBe("2");
+  await eventually(async () => expect((await admin.describeCluster()).brokers).toHaveLength(2));
+  await expectSafeTopic("while_one_is_down");
 });
