@@ -56,7 +56,7 @@ test("a branch that was prepared before a table began holds the watermark only i
   await run("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE other LIKE t");
   const branch = await session();
   await branch(prepare(schema, "INSERT INTO other VALUES (1)"));
-  const preparedBy = Date.now() * 1000;
+  const preparedBy = (Date.now() + 1) * 1000;
   await run("FLUSH BINARY LOGS");
   async function firstWatermark(table: string) {
     const reader = await source.readLog(await following(table));
