@@ -181,17 +181,17 @@ export class Judge {
   }
 
   private async judgeTopics({ name, brokers, settings }: Sink, tables: Expected[]) {
-    const { load, upgradedAt } = this.stage;
+    const { load, sources, upgradedAt } = this.stage;
     const read = async (target: string) => {
       const messages = await readCommitted(brokers!, (settings.topicPrefix ?? "") + target);
       if (messages.some(({ bytes }) => bytes?.includes(HIDDEN))) this.requireHidden(`${name}: ${target}`, HIDDEN);
       const table = target.split(".")[1];
       const { rows, misfits, earlierMisfits } = replay(messages, table === KEYLESS);
-      // The release sent no cascades.
-      this.report(`${name}: ${target}`, [
-        ...(upgradedAt && CHILDREN.includes(table) ? [] : earlierMisfits),
-        ...misfits,
-      ]);
+      // The release sent no cascades, and PostgreSQL's log does not show where a table was rewritten.
+      const wasOutdated =
+        (upgradedAt && CHILDREN.includes(table)) ||
+        (sources[0].engine.type === "postgres" && PASSING.tables.includes(table));
+      this.report(`${name}: ${target}`, [...(wasOutdated ? [] : earlierMisfits), ...misfits]);
       for (const [{ schema }, workload] of settings.format ? [] : load.workloads)
         if (target === `${schema}.account`) this.report(`${name}: ${target}`, checkLogs(workload, logsOf(messages)));
       return rows;

@@ -8,6 +8,7 @@ import { sharedMysql, sharedPostgres, sharedTemporal } from "../../servers/share
 import { eventually } from "../../support/eventually.ts";
 import { createTunnel } from "../../support/tunnel.ts";
 import { uniqueName } from "../../support/unique-name.ts";
+import { flashbackRows, withWarehouse } from "../../warehouse/reading.ts";
 import { type Database, testDatabase } from "./database.ts";
 import { insertValues, LARGE, VALUES_TABLE, VALUES_TYPES } from "./values.ts";
 
@@ -145,4 +146,52 @@ test("delivers only later changes to MySQL and a warehouse, with values that the
     [null, null],
   ]);
   expect(await flashback(later)).toEqual(["2,NaN,infinity,1", "5,NaN,0044-03-15 00:00:00.000 BC,0"]);
+});
+
+test("a warehouse that was behind refuses the times after a change that the log does not show", async () => {
+  const [shop, copy] = [await testDatabase(await sharedPostgres()), await testDatabase(await sharedPostgres())];
+  const changes = {
+    converted: "ALTER TABLE converted ALTER id TYPE integer USING 3 - id; UPDATE converted SET n = 3 WHERE id = 1",
+    widened: "ALTER TABLE widened ALTER n TYPE bigint USING n * 100",
+    emptied: "TRUNCATE emptied_1; INSERT INTO emptied VALUES (1, 5)",
+  };
+  const tables = Object.keys(changes);
+  await shop.sql(`CREATE TABLE converted (id integer PRIMARY KEY, n integer UNIQUE); CREATE TABLE widened (LIKE converted INCLUDING ALL);
+    CREATE TABLE emptied (id integer PRIMARY KEY, n integer) PARTITION BY RANGE (id); CREATE TABLE emptied_1 PARTITION OF emptied DEFAULT;
+    CREATE TABLE busy (id serial PRIMARY KEY, body text); ALTER TABLE busy REPLICA IDENTITY FULL;
+    ${tables.map((table) => `INSERT INTO ${table} VALUES (1, 1), (2, 2);`).join("")}`);
+  const { tunnel, name } = await tunnelFrom(
+    shop,
+    { copy: { type: "postgres", url: copy.url }, lake: { type: "duckdb", path: "./lake", syncInterval: "1s" } },
+    { tables: ["public.*"] },
+  );
+  const worker = tunnel.startWorker();
+  await tunnel.startWorkflow(name);
+  await tunnel.wait(name);
+  const before = Date.now() * 1000;
+  await tunnel.wait(name);
+  await worker.end("SIGTERM");
+
+  for (const text of Object.values(changes)) await shop.sql(text);
+  await shop.sql("INSERT INTO converted VALUES (3, 2)");
+  const after = (Date.now() + 1) * 1000;
+  // Later commits, in several batches, would take the watermark past that time.
+  await eventually(() => Date.now() * 1000 > after + 1e6);
+  for (let times = 0; times < 10; times++)
+    await shop.sql("INSERT INTO busy (body) SELECT repeat('x', 1000) FROM generate_series(1, 1000)");
+  tunnel.startWorker();
+  await tunnel.wait(name);
+  for (const table of tables) expect(await rowsIn(copy, table)).toEqual(await rowsIn(shop, table));
+  await withWarehouse(tunnel, name, "lake", async (lake) => {
+    for (const table of tables) {
+      expect(await flashbackRows(lake, `public.${table}`, before)).toEqual([
+        { id: "1", n: "1" },
+        { id: "2", n: "2" },
+      ]);
+      await expect
+        .soft(flashbackRows(lake, `public.${table}`, after), table)
+        .rejects.toThrow(/does not know .* exactly/);
+    }
+    expect(await flashbackRows(lake, "public.busy", after)).toEqual([]);
+  });
 });

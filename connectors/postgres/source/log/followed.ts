@@ -24,6 +24,8 @@ export interface Followed {
   changedAt?: Lsn;
   /** What the catalog showed when it was last compared. */
   seen?: { table?: CatalogTable; namesake?: number };
+  /** That comparison found a change that cannot be derived. */
+  needsCopy?: boolean;
 }
 
 export type Derived = Ddl & { eventId: string };
@@ -74,6 +76,11 @@ export class FollowedTables {
     return listing !== this.listing || this.due.size > 0;
   }
 
+  /** Whether a table's rows have changed in a way that the log does not show, at a place that may have been passed. */
+  get isInDoubt(): boolean {
+    return [...this.due.keys()].some(({ needsCopy }) => needsCopy);
+  }
+
   /** `renamed` is the table's name afterwards. Unless the effect `isFinal`, the table is compared with the catalog again. */
   apply(table: Followed, effect: TableEffect, renamed?: TableName, isFinal = false): Derived {
     const { definition: before } = table;
@@ -103,7 +110,9 @@ export class FollowedTables {
       if (seen && seen.table === now && seen.namesake === namesake) continue;
       table.seen = { table: now, namesake };
       const earliest = openRows > 0 ? from + 1n : from;
-      if (!this.effectOn(table)) this.due.delete(table);
+      const effect = this.effectOn(table);
+      table.needsCopy = effect?.action === "UNKNOWN";
+      if (!effect) this.due.delete(table);
       else this.due.set(table, now && gapReason(definition!, now) ? earliest : greatest(earliest, end));
     }
   }

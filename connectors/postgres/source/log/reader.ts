@@ -32,6 +32,7 @@ const LINGER_MILLISECONDS = 10_000;
 export class PostgresReader implements LogReader {
   private readonly ending = new AbortController();
   private readonly watch: Watch;
+  private readonly followed: FollowedTables;
   private readonly decoder: Decoder;
   private log!: LogConnection;
   private readonly ready: LogChunk[] = [];
@@ -71,15 +72,15 @@ export class PostgresReader implements LogReader {
     const start = tables
       .map(({ position }) => position)
       .reduce((one, other) => (this.lsnAt(other) < this.lsnAt(one) ? other : one));
-    const followed = new FollowedTables(tables, identity.lineage, stateAt(start)?.newestTable);
-    this.watch = new Watch(access, identity, followed.listedIn, this.ending.signal);
+    this.followed = new FollowedTables(tables, identity.lineage, stateAt(start)?.newestTable);
+    this.watch = new Watch(access, identity, this.followed.listedIn, this.ending.signal);
     const setting = {
       source: access.source,
       identity,
       looksUpValues: (table: TableName) => !access.keepsHistory(table),
       sample: () => this.watch.sample,
     };
-    this.decoder = new Decoder(setting, followed, this.lsnAt(start), stateAt(start));
+    this.decoder = new Decoder(setting, this.followed, this.lsnAt(start), stateAt(start));
     this.given = { position: { ...start, open: undefined }, watermark: 0, behind: true };
   }
 
@@ -218,6 +219,8 @@ export class PostgresReader implements LogReader {
     }
     if (watch.sample.status.flushed > decoder.through) this.awaited ??= watch.sample.status;
     for (const prepareTime of decoder.prepared.times.values()) time = Math.min(time, prepareTime - 1);
+    // A sink's history is exact up to the watermark at which it leaves a table for a new copy.
+    if (this.followed.isInDoubt) return this.watermark;
     return (this.watermark = Math.max(this.watermark, time));
   }
 }
