@@ -31,5 +31,7 @@ test("an old application and its migrations reach every sink", async () => {
   for (const sink of ["ods", "mart", "lake"] as const) expect.soft(await pipeline.resyncs(sink), sink).toEqual([]);
   // Kafka has no rows to check against a narrower type, and rows that are kept for cascades cannot be converted.
   const resyncs = await pipeline.resyncs("events");
-  expect.soft([...new Set(resyncs.map((each) => each.split(":")[0]))]).toEqual(["order_items", "orders", "posts"]);
+  expect
+    .soft([...new Set(resyncs.map((each) => each.split(":")[0]))])
+    .toEqual(["order_items", "orders", "posts", "users"]);
 });
