@@ -23,7 +23,7 @@ export interface Message {
   offset: number;
   key: string | null;
   keyBytes: Buffer | null;
-  /** Undefined for Avro. */
+  /** Parsed when it is first read. Undefined for Avro. */
   value: any;
   /** The value as it was sent. */
   bytes: Buffer | null;
@@ -54,12 +54,15 @@ async function readPartition(broker: any, topic: string, partition: number, from
       continue;
     }
     for (const { offset, key, value } of new Batch(topic, fetchOffset, fetched).messages) {
+      let parsed: unknown;
       messages.push({
         partition,
         offset: Number(offset),
         key: key && String(key),
         keyBytes: key,
-        value: value?.[0] === 0 ? undefined : JSON.parse(value),
+        get value() {
+          return (parsed ??= value?.[0] === 0 ? undefined : JSON.parse(value));
+        },
         bytes: value,
       });
     }

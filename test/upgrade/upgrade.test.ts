@@ -1,6 +1,6 @@
-/** What each release stored, opened by today's code. */
+/** What release 0.1.0 stored, opened by today's code. */
 import { historyFromJSON } from "@temporalio/common/lib/proto-utils";
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { requestsIn } from "../../workers/handover.ts";
@@ -14,10 +14,10 @@ import { createTunnel } from "../support/tunnel.ts";
 import { ask, withWarehouse } from "../warehouse/reading.ts";
 import { ANYWHERE, copyWarehouse } from "./warehouse.ts";
 
-const FIXTURES = join(import.meta.dirname, "../fixtures");
+const FIXTURE = join(import.meta.dirname, "../fixtures/0.1.0");
 
-describe.for(readdirSync(FIXTURES))("release %s", (release) => {
-  const read = (file: string) => readFileSync(join(FIXTURES, release, file), "utf8");
+describe("release 0.1.0", () => {
+  const read = (file: string) => readFileSync(join(FIXTURE, file), "utf8");
 
   const recorded = read("histories.jsonl")
     .trim()
@@ -75,7 +75,7 @@ describe.for(readdirSync(FIXTURES))("release %s", (release) => {
     vi.stubEnv("SOURCE_URL", source.url).stubEnv("TARGET_URL", target.url).stubEnv("KAFKA_BROKER", brokers[0]);
     const tunnel = await createTunnel(temporal, settings);
     onTestFinished(() => tunnel.close());
-    copyWarehouse(join(FIXTURES, release), tunnel.folder, ANYWHERE, tunnel.folder);
+    copyWarehouse(FIXTURE, tunnel.folder, ANYWHERE, tunnel.folder);
 
     // A copy would remove this row.
     await queryMysql(target.url, "INSERT INTO shop.item (id) VALUES (99)");
