@@ -67,3 +67,20 @@ test("tables whose names fold together get stable ones, in whatever order they c
     expect(await sql(`SELECT name FROM $.${shown}`)).toEqual([{ name: "Members" }]);
   }
 });
+
+test("one worker writes to MySQL and to MariaDB, each in its own SQL", async () => {
+  for (const options of [{}, { url: server.url }]) {
+    const relay = await openRelay("mysql", options);
+    await relay.run(`CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (1), (2);
+      CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE); INSERT INTO child VALUES (1), (2)`);
+    await relay.copy();
+    await relay.run("DELETE FROM parent WHERE id = 1");
+    await relay.stream();
+    await relay.expectEqual();
+    const { trial } = relay.sink;
+    const writer = await trial.writer("other");
+    await writer.commit(new Map([["note/", "1"]]));
+    await writer.commit(new Map([["note/", null]]));
+    expect(await trial.records("note/")).toEqual({});
+  }
+});

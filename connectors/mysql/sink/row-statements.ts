@@ -181,7 +181,8 @@ const WORDINGS = {
 };
 export type RowOperation = keyof typeof WORDINGS;
 
-const compiled = new WeakMap<RowTable, Partial<Record<RowOperation, RowStatement>>>();
+/** All sinks share the objects of the tunnel's own tables, so a statement is kept for each kind of server. */
+const compiled = new WeakMap<RowTable, Partial<Record<`${RowOperation} ${boolean}`, RowStatement>>>();
 
 export interface RowPacket {
   /** The text, after `HEADER_BYTES` that are left free. */
@@ -201,7 +202,8 @@ export function* rowPackets(
   known = 0,
 ) {
   if (!compiled.has(table)) compiled.set(table, {});
-  const statement = (compiled.get(table)![operation] ??= compile(table, WORDINGS[operation](table, server)));
+  const kind = `${operation} ${server.isMariadb}` as const;
+  const statement = (compiled.get(table)![kind] ??= compile(table, WORDINGS[operation](table, server)));
   const { head, separator, tail, restart, mostRows, enumCells } = statement;
   const room = Math.min(PACKET_BYTES, largestPacket - 1) - tail.length;
   for (let row = 0; row < rows.count;) {
