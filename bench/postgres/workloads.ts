@@ -78,6 +78,6 @@ export const FROM_POSTGRES: Record<string, Workload> = {
     [800_000, 1000],
   ),
   "pg-backfill-pg": compared("PostgreSQL: backfill to PostgreSQL", NATIVE, toPostgres, 1, large),
-  "pg-backlog-pg": compared("PostgreSQL: backlog to PostgreSQL", NATIVE, toPostgres, 1, [2_500_000, 1000]),
+  "pg-backlog-pg": compared("PostgreSQL: backlog to PostgreSQL", NATIVE, toPostgres, 1, [4_500_000, 1000]),
   "pg-single-pg": compared("PostgreSQL: single-row backlog to PostgreSQL", NATIVE, toPostgres, 1, [1_200_000, 1]),
 };
