@@ -83,7 +83,7 @@ const replicaOfSysbench = {
   peer: trial("Native replica", sysbenchInto("mysql", nativeReplica, "small")),
   atLeast: 3,
 } as const;
-const intoPostgres = (contender: Contender, rows = bulk.large) => throughput("backfill", rows, contender, toPostgres);
+const intoPostgres = (contender: Contender, rows = bulk.huge) => throughput("backfill", rows, contender, toPostgres);
 const backfillPostgres = {
   title: "Backfill to PostgreSQL",
   figure: "rowsPerSecond",
