@@ -92,7 +92,7 @@ export const bulk = {
   huge: inserted(CUSTOMER, 13_000_000, 1000),
 };
 export const singleRows = {
-  small: inserted(CUSTOMER, 80_000, 1),
+  small: inserted(CUSTOMER, 40_000, 1),
   medium: inserted(CUSTOMER, 900_000, 1),
   large: inserted(CUSTOMER, 4_000_000, 1),
 };

@@ -41,7 +41,7 @@ export async function stalledSink(stage: Stage): Promise<Figures> {
 
 /** Tables join a stream at different times, so the backlog is written while the worker is down. */
 export const acrossTables =
-  (count: number, open = toKafka, rows = 6_000_000, rowsPerTransaction = 100) =>
+  (count: number, open = toKafka, rows = 8_000_000, rowsPerTransaction = 100) =>
   async (stage: Stage): Promise<Figures> => {
     const tables = await emptyTables(stage, CUSTOMER, count);
     const destination = await open(stage, tables);
