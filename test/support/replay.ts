@@ -1,5 +1,14 @@
+import { historyFromJSON } from "@temporalio/common/lib/proto-utils";
 import { Worker, type ReplayHistoriesIterable } from "@temporalio/worker";
 import { join } from "node:path";
+
+/** Of a sample's `histories.jsonl`. */
+export const historiesIn = (text: string) =>
+  text
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line))
+    .map(({ workflowId, history }) => ({ workflowId, history: historyFromJSON(history) }));
 
 /** Runs today's workflow code over the histories, and says where it departs from them. */
 export async function replayFailures(histories: ReplayHistoriesIterable): Promise<string[]> {

@@ -3,7 +3,6 @@ import { execFileSync } from "node:child_process";
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { historyFromJSON } from "@temporalio/common/lib/proto-utils";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { readCommitted } from "../kafka/consumer.ts";
 import { startKafka } from "../servers/kafka.ts";
@@ -13,7 +12,7 @@ import { sharedPostgres, sharedTemporal } from "../servers/shared.ts";
 import { testDatabase } from "../sources/postgres/database.ts";
 import { eventually } from "../support/eventually.ts";
 import { queryMysql } from "../support/mysql.ts";
-import { replayFailures } from "../support/replay.ts";
+import { historiesIn, replayFailures } from "../support/replay.ts";
 import { createTunnel } from "../support/tunnel.ts";
 import { ask, withWarehouse } from "../warehouse/reading.ts";
 import { restoreTopics } from "./topics.ts";
@@ -33,12 +32,11 @@ describe.for(readdirSync(FIXTURES).filter((name) => name !== "0.1.0"))("the samp
   afterAll(() => rmSync(folder, { recursive: true }));
 
   test("its workflows replay", async () => {
-    const recorded = linesOf(read("histories.jsonl"));
-    const types = recorded.map(
-      ({ history }) => history.events[0].workflowExecutionStartedEventAttributes.workflowType.name,
+    const histories = historiesIn(read("histories.jsonl"));
+    const types = histories.map(
+      ({ history }) => history.events![0].workflowExecutionStartedEventAttributes!.workflowType!.name,
     );
     expect(new Set(types)).toEqual(new Set(["pipeline", "table", "stream", "verify", "nightly"]));
-    const histories = recorded.map(({ workflowId, history }) => ({ workflowId, history: historyFromJSON(history) }));
     expect(await replayFailures(histories)).toEqual([]);
   });
 

@@ -1,5 +1,4 @@
 /** What release 0.1.0 stored, opened by today's code. */
-import { historyFromJSON } from "@temporalio/common/lib/proto-utils";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -9,7 +8,7 @@ import { startMysql } from "../servers/mysql.ts";
 import { sharedKafka, sharedTemporal } from "../servers/shared.ts";
 import { eventually } from "../support/eventually.ts";
 import { queryMysql } from "../support/mysql.ts";
-import { replayFailures } from "../support/replay.ts";
+import { historiesIn, replayFailures } from "../support/replay.ts";
 import { createTunnel } from "../support/tunnel.ts";
 import { ask, withWarehouse } from "../warehouse/reading.ts";
 import { ANYWHERE, copyWarehouse } from "./warehouse.ts";
@@ -19,11 +18,7 @@ const FIXTURE = join(import.meta.dirname, "../fixtures/0.1.0");
 describe("release 0.1.0", () => {
   const read = (file: string) => readFileSync(join(FIXTURE, file), "utf8");
 
-  const recorded = read("histories.jsonl")
-    .trim()
-    .split("\n")
-    .map((line) => JSON.parse(line))
-    .map(({ workflowId, history }) => ({ workflowId, history: historyFromJSON(history) }));
+  const recorded = historiesIn(read("histories.jsonl"));
   const startOf = ({ history }: (typeof recorded)[number]) =>
     history.events![0].workflowExecutionStartedEventAttributes!;
   const ofType = (...types: string[]) => recorded.filter((each) => types.includes(startOf(each).workflowType!.name!));
