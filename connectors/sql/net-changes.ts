@@ -1,7 +1,13 @@
-import type { Cells } from "../../schemas/cells.ts";
+import { type Cells, grown } from "../../schemas/cells.ts";
 import { hashCells, Rows } from "./rows.ts";
 
 const FREE = -1;
+/**
+ * The numbers of one identity's entry. `SOURCE` and `START` say where its latest image lies. `EXISTED` is 1 where its
+ * first change shows that its row existed.
+ */
+const [HASH, SOURCE, START, REMOVALS, COPIES, EXISTED, ENTRY_LENGTH] = [0, 1, 2, 3, 4, 5, 6];
+const FIRST_SLOTS = 16;
 
 /**
  * What a run of changes does to one table, as rows to delete and then rows to write. Deleting first is what makes key
@@ -15,14 +21,11 @@ export class NetChanges {
   isExact = true;
   /** Images that are inserted one by one: all of a history, or the deleted rows of a table with no key. */
   readonly logged = new Rows();
-  private slots = new Int32Array(16).fill(FREE);
-  private readonly hashes: number[] = [];
-  /** The latest image of each identity. */
-  private readonly images = new Rows();
-  private readonly removals: number[] = [];
-  private readonly copies: number[] = [];
-  /** 1 where the identity's first change shows that its row existed. */
-  private readonly existed: number[] = [];
+  /** Each is `FREE`, or where an entry begins. At most half are taken. */
+  private slots = new Int32Array(FIRST_SLOTS).fill(FREE);
+  private entries = new Int32Array((FIRST_SLOTS / 2) * ENTRY_LENGTH);
+  private end = 0;
+  private readonly sources: Cells[] = [];
 
   /** Without a key, `identity` is every column, and equal rows are counted. */
   constructor(
@@ -33,13 +36,13 @@ export class NetChanges {
   /** `existed` is false for a row that is only to make way for a new one. */
   remove(cells: Cells, start: number, existed = true): void {
     const entry = this.entry(cells, start, existed);
+    const { entries } = this;
     if (this.keyed) {
-      this.images.cells[entry] = cells;
-      this.images.starts[entry] = start;
-      this.removals[entry] = 1;
-      this.copies[entry] = 0;
-    } else if (this.copies[entry] > 0) this.copies[entry]--;
-    else this.removals[entry]++;
+      this.setImage(entry, cells, start);
+      entries[entry + REMOVALS] = 1;
+      entries[entry + COPIES] = 0;
+    } else if (entries[entry + COPIES] > 0) entries[entry + COPIES]--;
+    else entries[entry + REMOVALS]++;
   }
 
   has(cells: Cells, start: number): boolean {
@@ -49,25 +52,27 @@ export class NetChanges {
   /** With `overwrites`, an earlier removal of the row is taken back. */
   put(cells: Cells, start: number, isUpdate: boolean, overwrites: boolean): void {
     const entry = this.entry(cells, start, isUpdate);
-    if (overwrites) this.removals[entry] = 0;
-    this.copies[entry] = this.keyed ? 1 : this.copies[entry] + 1;
-    this.images.cells[entry] = cells;
-    this.images.starts[entry] = start;
+    const { entries } = this;
+    if (overwrites) entries[entry + REMOVALS] = 0;
+    entries[entry + COPIES] = this.keyed ? 1 : entries[entry + COPIES] + 1;
+    this.setImage(entry, cells, start);
   }
 
   /** Whether the identity has a row in the end that no earlier call has taken. */
   take(cells: Cells, start: number): boolean {
-    return this.copies[this.entry(cells, start, false)]-- > 0;
+    const entry = this.entry(cells, start, false);
+    return this.entries[entry + COPIES]-- > 0;
   }
 
   /** `known` of them should be in the table. */
   removed(): { rows: Rows; known: number } {
-    const { removals, existed, images } = this;
+    const { entries } = this;
     const rows = new Rows();
     let known = 0;
-    for (let entry = 0; entry < removals.length; entry++) {
-      for (let copy = 0; copy < removals[entry]; copy++) rows.add(images.cells[entry], images.starts[entry]);
-      known += this.keyed ? removals[entry] * existed[entry] : removals[entry];
+    for (let entry = 0; entry < this.end; entry += ENTRY_LENGTH) {
+      const removals = entries[entry + REMOVALS];
+      this.addImage(rows, entry, removals);
+      known += this.keyed ? removals * entries[entry + EXISTED] : removals;
     }
     return { rows, known };
   }
@@ -82,40 +87,54 @@ export class NetChanges {
   }
 
   private addWritten(rows: Rows, overwriting: boolean): void {
-    const { copies, removals, existed, images } = this;
-    for (let entry = 0; entry < copies.length; entry++) {
-      if ((existed[entry] === 1 && removals[entry] === 0) !== overwriting) continue;
-      for (let copy = 0; copy < copies[entry]; copy++) rows.add(images.cells[entry], images.starts[entry]);
+    const { entries } = this;
+    for (let entry = 0; entry < this.end; entry += ENTRY_LENGTH) {
+      const overwrites = entries[entry + EXISTED] === 1 && entries[entry + REMOVALS] === 0;
+      if (overwrites === overwriting) this.addImage(rows, entry, entries[entry + COPIES]);
     }
   }
 
+  private addImage(rows: Rows, entry: number, times: number): void {
+    const { entries, sources } = this;
+    for (let time = 0; time < times; time++) rows.add(sources[entries[entry + SOURCE]], entries[entry + START]);
+  }
+
+  private setImage(entry: number, cells: Cells, start: number): void {
+    const { entries, sources } = this;
+    if (sources.length === 0 || sources[sources.length - 1] !== cells) sources.push(cells);
+    entries[entry + SOURCE] = sources.length - 1;
+    entries[entry + START] = start;
+  }
+
+  /** It may replace `entries`. */
   private entry(cells: Cells, start: number, existed: boolean): number {
-    if (this.hashes.length * 2 >= this.slots.length) this.grow();
+    if (this.end === this.entries.length) this.grow();
     const hash = hashCells(cells, start, this.identity);
     const slot = this.slotOf(hash, cells, start);
     if (this.slots[slot] !== FREE) return this.slots[slot];
-    this.images.add(cells, start);
-    this.removals.push(0);
-    this.copies.push(0);
-    this.existed.push(Number(existed));
-    return (this.slots[slot] = this.hashes.push(hash) - 1);
+    const entry = this.end;
+    this.end += ENTRY_LENGTH;
+    this.entries[entry + HASH] = hash;
+    this.entries[entry + EXISTED] = existed ? 1 : 0;
+    this.setImage(entry, cells, start);
+    return (this.slots[slot] = entry);
   }
 
   /** The slot that has the row's entry, or else the free one that is to get it. */
   private slotOf(hash: number, cells: Cells, start: number): number {
-    const { slots, hashes } = this;
+    const { slots, entries } = this;
     const mask = slots.length - 1;
     let slot = hash & mask;
-    while (slots[slot] !== FREE && (hashes[slots[slot]] !== hash || !this.isSame(slots[slot], cells, start))) {
+    while (slots[slot] !== FREE && (entries[slots[slot] + HASH] !== hash || !this.isSame(slots[slot], cells, start))) {
       slot = (slot + 1) & mask;
     }
     return slot;
   }
 
   private isSame(entry: number, cells: Cells, start: number): boolean {
-    const known = this.images.cells[entry];
+    const known = this.sources[this.entries[entry + SOURCE]];
     for (const column of this.identity) {
-      const knownCell = this.images.starts[entry] + column;
+      const knownCell = this.entries[entry + START] + column;
       const cell = start + column;
       const knownAt = known.offsets[knownCell];
       const at = cells.offsets[cell];
@@ -130,10 +149,11 @@ export class NetChanges {
   }
 
   private grow(): void {
+    const entries = (this.entries = grown(this.entries, new Int32Array(this.entries.length * 4)));
     const slots = (this.slots = new Int32Array(this.slots.length * 4).fill(FREE));
     const mask = slots.length - 1;
-    for (let entry = 0; entry < this.hashes.length; entry++) {
-      let slot = this.hashes[entry] & mask;
+    for (let entry = 0; entry < this.end; entry += ENTRY_LENGTH) {
+      let slot = entries[entry + HASH] & mask;
       while (slots[slot] !== FREE) slot = (slot + 1) & mask;
       slots[slot] = entry;
     }
