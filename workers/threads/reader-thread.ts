@@ -5,6 +5,7 @@ import { qualifiedName, type TableName } from "../../schemas/table.ts";
 import { createLog } from "../log.ts";
 import { makeSource } from "../registry.ts";
 import { pack, type ReaderOrder, refusal, type SourceOrder } from "./messages.ts";
+import { freeSpentBuffers } from "./spent-buffers.ts";
 
 const MOST_CHUNKS = 50;
 
@@ -50,6 +51,7 @@ function serve(source: Promise<Source>, { port, tables }: ReaderOrder): void {
           { chunks: packed.map(([chunk]) => chunk) },
           packed.flatMap(([, transferred]) => transferred),
         );
+        freeSpentBuffers();
       })
       .catch(refuse);
   });

@@ -7,6 +7,7 @@ import { qualifiedName } from "../../schemas/table.ts";
 import { createLog } from "../log.ts";
 import { makeSource, READ_IN_THREADS } from "../registry.ts";
 import { accepted, type PackedChunk, type ReaderOrder, type Reply, type SourceOrder, Unpacker } from "./messages.ts";
+import { freeSpentBuffers } from "./spent-buffers.ts";
 
 /** The main thread encodes for all of them, and could not keep up with more. */
 const MOST_THREADS = 3;
@@ -80,6 +81,7 @@ class ThreadReader implements LogReader {
       // At the head it waits to be asked, so that a chunk holds all that has come by then.
       this.ahead = this.received.at(-1)!.behind ? this.ask() : undefined;
       this.ahead?.catch(() => {});
+      freeSpentBuffers();
     }
     return this.unpacker.unpack(this.received.shift()!);
   }
