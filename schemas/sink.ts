@@ -181,7 +181,7 @@ export interface KeptPast {
  * happened. A row that the sink can never take is a `stop` failure that names its shard.
  */
 export interface SinkWriter {
-  /** Of a writer that holds all since the last commit in memory: the next commit is due, whatever the interval. */
+  /** The next commit is due, whatever the interval, as when a writer holds all since the last one in memory. */
   readonly isFull?: boolean;
   /** May resolve before the rows are sent, within a bound in bytes; a later call then reports their failure. */
   write(batch: ChangeBatch<Target>): Promise<void>;

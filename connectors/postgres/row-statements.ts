@@ -27,6 +27,9 @@ function given({ source }: RowTable, all: Field[]) {
 
 export const nameList = (columns: Column[]): string => columns.map(({ name }) => quoteName(name)).join(", ");
 
+export const copyStatement = ({ name, fields }: RowTable): string =>
+  `COPY ${quoteTable(name)} (${nameList(fields)}) FROM STDIN`;
+
 /** The names are quoted. */
 export function onConflict(key: string[], names: string[]): string {
   const assignments = names.filter((name) => !key.includes(name)).map((name) => `${name} = EXCLUDED.${name}`);

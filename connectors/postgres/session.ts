@@ -22,10 +22,10 @@ import { createSchema } from "./ddl.ts";
 import { arrayOf, copiedCells } from "./encoding.ts";
 import {
   type ArrayStatement,
+  copyStatement,
   countingUpsertStatement,
   deleteOneEachStatement,
   deleteStatement,
-  nameList,
   readable,
   upsertStatement,
 } from "./row-statements.ts";
@@ -42,7 +42,9 @@ const DIVISION_BY_ZERO = "22012";
 /** From here on, COPY saves more than its savepoint costs. */
 const FEWEST_COPIED = 500;
 /** A session's subtransactions beyond 64 slow down every reader of the server. */
-const MOST_SAVEPOINTS = 48;
+const MOST_SAVEPOINTS = 56;
+/** Leaves some for the statements that are under way until the commit. */
+const SAVEPOINTS_WHEN_FULL = 48;
 
 /**
  * Nothing depends on the server's defaults. Compiling a statement that runs once costs more than it saves. Rows of
@@ -72,6 +74,13 @@ function explainType(error: pg.DatabaseError): never {
   if (error.routine !== "enum_in" && error.routine !== "record_in") throw error;
   const message = "A value does not fit the enum or the composite of its column in the target.";
   throw new Failure({ kind: "resync", message, remedy: "None is needed: the table is copied again." });
+}
+
+type Pieces = AsyncIterable<Rows> | Rows[];
+
+/** It is nested in no function: V8 keeps all that a generator function closes over until its next full collection. */
+async function* chunksOf(fields: Field[], pieces: Pieces): AsyncIterable<Buffer> {
+  for await (const rows of pieces) yield* copyChunks(fields, rows);
 }
 
 /**
@@ -119,12 +128,8 @@ export class PostgresSession implements Session {
     return this.load(table, [rows]);
   }
 
-  async load({ name, fields }: RowTable, pieces: AsyncIterable<Rows> | Rows[]): Promise<void> {
-    async function* chunks() {
-      for await (const rows of pieces) yield* copyChunks(fields, rows);
-    }
-    const copy = (await this.begun()).query(copyFrom(`COPY ${quoteTable(name)} (${nameList(fields)}) FROM STDIN`));
-    await pipeline(chunks(), copy).catch(explainType);
+  load(table: RowTable, pieces: Pieces): Promise<void> {
+    return this.copy(copyStatement(table), table.fields, pieces);
   }
 
   async upsert(given: RowTable, rows: Rows, known?: number): Promise<Drift> {
@@ -219,6 +224,10 @@ export class PostgresSession implements Session {
     return working.length > 0;
   }
 
+  isFull(): boolean {
+    return this.inTransaction && this.savepoints >= SAVEPOINTS_WHEN_FULL;
+  }
+
   async rollback(): Promise<void> {
     this.inTransaction = false;
     await this.client.query("ROLLBACK");
@@ -248,19 +257,21 @@ export class PostgresSession implements Session {
     return this.client;
   }
 
+  private async copy(sql: string, fields: Field[], pieces: Pieces): Promise<void> {
+    await pipeline(chunksOf(fields, pieces), (await this.begun()).query(copyFrom(sql))).catch(explainType);
+  }
+
   /** COPY takes half the time of an upsert. Whatever it is refused for, the upsert then copes with or reports. */
   private async insertIfNew(table: RowTable, rows: Rows): Promise<boolean> {
     await this.begun();
     if (this.upserted.has(table) || ++this.savepoints > MOST_SAVEPOINTS) return false;
-    await this.execute("SAVEPOINT copy");
     try {
-      await this.insert(table, rows);
+      await this.copy(`SAVEPOINT copy; ${copyStatement(table)}; RELEASE copy`, table.fields, [rows]);
     } catch (error) {
       if (!(error instanceof pg.DatabaseError)) throw error;
       this.upserted.add(table);
-      await this.execute("ROLLBACK TO copy");
+      await this.execute("ROLLBACK TO copy; RELEASE copy");
     }
-    await this.execute("RELEASE copy");
     return !this.upserted.has(table);
   }
 

@@ -178,6 +178,8 @@ export interface Session {
   /** Whether the session that holds the lock is running a statement, and not waiting for its client. */
   isHolderWorking(name: string): Promise<boolean>;
 
+  /** Whether the transaction has so much that more would be written slowly. */
+  isFull?(): boolean;
   commit(): Promise<void>;
   rollback(): Promise<void>;
   /** Drops the connection at once. It never fails, and makes a call in progress fail. */

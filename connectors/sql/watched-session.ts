@@ -83,7 +83,7 @@ export async function watchedSession(database: Database, onSilence: () => void):
   return new Proxy(session, {
     get(_, name: keyof Session) {
       if (name === "close" || name === "read") return { close, read }[name];
-      if (name === "requireRow") return session.requireRow?.bind(session);
+      if (name === "requireRow" || name === "isFull") return session[name]?.bind(session);
       const method = session[name] as ((...parts: unknown[]) => Promise<unknown>) | undefined;
       return method && ((...parts: unknown[]) => watch(method.apply(session, parts)));
     },

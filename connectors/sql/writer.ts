@@ -88,6 +88,10 @@ export class SqlWriter implements SinkWriter {
     this.channels.set(OWN_CHANNEL, Promise.resolve(own));
   }
 
+  get isFull(): boolean {
+    return this.sessions.some((session) => session.isFull?.());
+  }
+
   write(batch: ChangeBatch<Target>): Promise<void> {
     return this.guarded(async () => {
       if (batch.count === 0) return;

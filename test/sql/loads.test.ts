@@ -88,3 +88,23 @@ test("a large copy gets its key at the end, also a resync, and one after a copy 
     await sql("DROP VIEW IF EXISTS $.report");
   }
 });
+
+test("new rows of the log are copied too, and the commit is due before the savepoints for that run out", async () => {
+  const { trial, sql } = await sqlTrial("postgres");
+  const writer = await trial.writer();
+  const columns = [ID_COLUMN, { name: "body", kind: "text" as const, nullable: true }];
+  const t = await trial.create(writer, trial.target("t", { columns }));
+  let id = 0;
+  // The first row makes them large enough to be sent at once.
+  const rows = () => Array.from({ length: 500 }, (_, at) => insert(t, [String(++id), ".".repeat(at ? 1 : 1_100_000)]));
+  const stored = () => sql("SELECT count(*)::int AS rows, count(DISTINCT xmin::text)::int AS parts FROM $.t");
+  while (!writer.isFull && id < 500 * 64) await trial.write(writer, rows());
+  await writer.commit(new Map());
+  expect([writer.isFull, await stored()]).toEqual([false, [{ rows: id, parts: id / 500 }]]);
+
+  // A source's transaction is never split, and the server caches only 64 subtransactions.
+  await sql("TRUNCATE $.t");
+  for (let times = 0; times < 66; times++) await trial.write(writer, rows());
+  await writer.commit(new Map());
+  expect(await stored()).toEqual([{ rows: 66 * 500, parts: 57 }]);
+});
