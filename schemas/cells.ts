@@ -8,7 +8,7 @@ export type Value = string | Buffer | null;
 export const doubleText = (value: number): string => (Object.is(value, -0) ? "-0" : String(value));
 
 /** Below this size a loop copies faster than a call into the runtime. */
-const SHORT_COPY_BYTES = 400;
+export const SHORT_COPY_BYTES = 400;
 /** Up to this length, a loop writes ASCII faster than a call into the runtime. */
 const SHORT_TEXT = 16;
 /** Below this size, bytes are copied as fast one by one. */

@@ -1,5 +1,5 @@
 /** From the text that PostgreSQL prints to the spelling of `ColumnKind`, and back. A copy and the log both come this way. */
-import { Cells, doubleText, type Value } from "../../../schemas/cells.ts";
+import { Cells, doubleText, SHORT_COPY_BYTES, type Value } from "../../../schemas/cells.ts";
 import type { Column } from "../../../schemas/table.ts";
 import { Words } from "../../../schemas/words.ts";
 import { specialsIn } from "../../sql/tab-separated.ts";
@@ -23,7 +23,7 @@ const UNESCAPED = Uint8Array.from(
   { length: 256 },
   (_, byte) => ESCAPES[String.fromCharCode(byte)]?.charCodeAt(0) ?? byte,
 );
-const [lineWords, cellWords] = [new Words(), new Words()];
+const [printedWords, cellWords] = [new Words(), new Words()];
 /** In the locale of a session, `money` has two digits after the point. */
 const PRINTED_MONEY_SCALE = 2;
 
@@ -62,18 +62,24 @@ export class Speller {
     this.scales = Uint8Array.from(columns, ({ scale = 0 }) => scale);
   }
 
-  add(cells: Cells, column: number, bytes: Buffer, start: number, end: number): void {
-    cells.addBytes(bytes, start, end);
-    if (this.rules[column] === AS_PRINTED) return;
-    cells.reserve(SLACK_BYTES, 0);
-    const from = cells.offsets[--cells.count];
-    cells.end(this.respell(column, cells.bytes, from, cells.byteLength));
+  add(cells: Cells, column: number, printed: Buffer, start: number, end: number): void {
+    const length = end - start;
+    cells.reserve(length + SLACK_BYTES, 1);
+    const { bytes, byteLength } = cells;
+    if (length > SHORT_COPY_BYTES || end + 3 > printed.length) printed.copy(bytes, byteLength, start, end);
+    else {
+      // Whole words are copied, also past the value's end. What follows it is written over them.
+      const source = printedWords.of(printed);
+      const target = cellWords.of(bytes);
+      for (let at = 0; at < length; at += 4) target.setInt32(byteLength + at, source.getInt32(start + at, true), true);
+    }
+    this.endCell(cells, column, byteLength + length);
   }
 
   addText(cells: Cells, column: number, text: string | null): void {
     if (text === null) return cells.addNull();
-    const bytes = Buffer.from(text);
-    this.add(cells, column, bytes, 0, bytes.length);
+    cells.reserve(Buffer.byteLength(text) + SLACK_BYTES, 1);
+    this.endCell(cells, column, cells.byteLength + cells.bytes.write(text, cells.byteLength));
   }
 
   /** One line of COPY's text format. */
@@ -81,7 +87,7 @@ export class Speller {
     const { rules } = this;
     cells.reserve(end - at + SLACK_BYTES * rules.length, rules.length);
     const { bytes, offsets, nulls } = cells;
-    const source = lineWords.of(line);
+    const source = printedWords.of(line);
     const target = cellWords.of(bytes);
     const wordsEnd = Math.min(end, line.length - 3);
     let { count, byteLength: to } = cells;
@@ -113,6 +119,10 @@ export class Speller {
     }
     cells.count = count;
     cells.byteLength = to;
+  }
+
+  private endCell(cells: Cells, column: number, end: number): void {
+    cells.end(this.rules[column] === AS_PRINTED ? end : this.respell(column, cells.bytes, cells.byteLength, end));
   }
 
   /** In place. Gives the new end. */
