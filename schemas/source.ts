@@ -108,7 +108,7 @@ export interface View {
 
 /** What a server keeps for one pipeline. Until it is released or removed, it grows. */
 export interface KeptLog {
-  /** Lets go of the log before the earliest of these positions. One that is lost already holds nothing back. */
+  /** Lets go of the log before the earliest of these positions, or leaves that to a later call. One that is lost already holds nothing back. */
   release(needed: Position[]): Promise<void>;
   /** Has the server stop logging the other tables. */
   keepOnly(isWanted: (table: TableName) => boolean): Promise<void>;

@@ -16,6 +16,9 @@ const [NO_FREE_SLOT, IN_USE] = ["53400", "55006"];
 const FAILOVER_VERSION = 170000;
 const CREATION_MILLISECONDS = 10_000;
 const ADVANCE_MILLISECONDS = 1_800_000;
+/** The server goes through this much log in some tens of milliseconds. */
+const CHEAP_BYTES = 64 * 1024 ** 2;
+const LONGEST_UNMOVED_MILLISECONDS = 60_000;
 const DROP_ATTEMPTS = 50;
 /** A slot in another database is only named once it holds this much. */
 const STALE_BYTES = 1024 ** 3;
@@ -36,6 +39,10 @@ export interface Slot {
   isLost: boolean;
   isActive: boolean;
   heldBytes: number;
+  /** Those of them that lie before `from`. */
+  passedBytes: number;
+  /** How many more the server will hold. Null without a limit. */
+  spareBytes: number | null;
 }
 
 /** A copy of a slot, for as long as the session is open. */
@@ -69,6 +76,7 @@ export class Slots {
   /** Where the lasting slot was last seen. */
   lastingFrom: Lsn = 0n;
   private creating: Promise<"made" | "slow"> | undefined;
+  private movedAt = -Infinity;
 
   constructor(private readonly access: Access) {}
 
@@ -76,6 +84,7 @@ export class Slots {
   private async all(prefix: string): Promise<Slot[]> {
     const rows = await this.access.sessions.query<Omit<Slot, "from"> & { from: string | null }>(
       `SELECT slot_name AS name, active AS "isActive", confirmed_flush_lsn AS from, coalesce(${FLUSHED_SQL} - restart_lsn, 0)::float8 AS "heldBytes",
+         coalesce(confirmed_flush_lsn - restart_lsn, 0)::float8 AS "passedBytes", safe_wal_size::float8 AS "spareBytes",
          confirmed_flush_lsn IS NOT NULL AND (restart_lsn IS NULL OR wal_status = 'lost'
            OR to_jsonb(s) ->> 'conflicting' = 'true' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL) IS TRUE AS "isLost"
        FROM pg_replication_slots s WHERE starts_with(slot_name, $1) AND database = current_database()
@@ -141,6 +150,17 @@ export class Slots {
     await this.access.sessions.query("SELECT pg_replication_slot_advance($1, $2)", values, {
       milliseconds: ADVANCE_MILLISECONDS,
     });
+    this.movedAt = performance.now();
+  }
+
+  /**
+   * To move a slot, the server goes through all the log that it holds, which in a backlog or behind an open transaction
+   * is a lot. So a move waits until a third of that is new, unless the slot has used half of what it may hold.
+   */
+  isWorthMoving({ heldBytes, passedBytes, spareBytes }: Slot, byBytes: number): boolean {
+    if (spareBytes !== null && spareBytes < heldBytes) return true;
+    if (passedBytes <= Math.max(CHEAP_BYTES, 2 * byBytes)) return true;
+    return performance.now() - this.movedAt >= LONGEST_UNMOVED_MILLISECONDS;
   }
 
   async drop(): Promise<void> {

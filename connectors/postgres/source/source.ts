@@ -84,7 +84,9 @@ function keptLog({ server }: Access, slots: Slots, publication: Publication): Ke
         if (lsn === undefined || lsn < from) return [];
         return [undefined, run].includes(stateAt(position)?.run) ? lsn : from;
       });
-      if (holds.length > 0) await slots.advance(holds.reduce(least));
+      if (holds.length === 0) return;
+      const to = holds.reduce(least);
+      if (slots.isWorthMoving(slot, Number(to - from))) await slots.advance(to);
     },
 
     async hold() {

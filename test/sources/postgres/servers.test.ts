@@ -1,6 +1,6 @@
 /** What takes servers of its own: prepared transactions, standbys, failovers, restores and lost slots. */
 import { rm } from "node:fs/promises";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import type { LogChunk } from "../../../schemas/source.ts";
 import { startPostgres } from "../../servers/postgres.ts";
 import { run } from "../../servers/process.ts";
@@ -119,6 +119,45 @@ test("goes on after a restart, and loses its position after a restore or when th
   await sql("INSERT INTO t VALUES (7)");
   expect(await anew.read()).toEqual(["INSERT t 7"]);
   await expect(again.read()).rejects.toMatchObject(lost(/no longer holds/));
+});
+
+test("behind an open transaction, the slot moves for much new log, near its limit, and after a minute", async () => {
+  const server = await start();
+  const [{ sql }, source] = [server, server.source()];
+  const following = await follower(source, "t");
+  const open = await clientOf(server.url);
+  await open.query("BEGIN; INSERT INTO t VALUES (0)");
+  const place = async () =>
+    (await sql("SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE NOT temporary"))[0][0];
+  let id = 0;
+  /** Each file has 16 MB. */
+  async function movesAfter(files: number) {
+    const before = await place();
+    for (let file = 0; file < files; file++) await sql(`INSERT INTO t VALUES (${++id}); SELECT pg_switch_wal()`);
+    await sql(`INSERT INTO t VALUES (${++id})`);
+    await following.read();
+    await source.keptLog!.release([following.tables[0].position]);
+    return (await place()) !== before;
+  }
+  for (const [files, moves] of [
+    [0, true],
+    [0, true],
+    [6, true],
+    [1, false],
+    [3, true],
+    [0, false],
+  ] as const) {
+    expect(await movesAfter(files), `after row ${id}`).toBe(moves);
+  }
+  await server.set("max_slot_wal_keep_size", "256MB");
+  expect(await movesAfter(0)).toBe(true);
+  await server.set("max_slot_wal_keep_size", "1GB");
+  expect(await movesAfter(0)).toBe(false);
+  const now = performance.now.bind(performance);
+  const clock = vi.spyOn(performance, "now").mockImplementation(() => now() + 60_000);
+  expect(await movesAfter(0).finally(() => clock.mockRestore())).toBe(true);
+  await open.query("COMMIT").finally(() => open.end());
+  expect(await following.read()).toEqual(["INSERT t 0"]);
 });
 
 test("never counts as a synchronous standby, and gives a commit only once that has it", async () => {
