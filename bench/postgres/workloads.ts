@@ -79,5 +79,12 @@ export const FROM_POSTGRES: Record<string, Workload> = {
   ),
   "pg-backfill-pg": compared("PostgreSQL: backfill to PostgreSQL", NATIVE, toPostgres, 1, large),
   "pg-backlog-pg": compared("PostgreSQL: backlog to PostgreSQL", NATIVE, toPostgres, 1, [4_500_000, 1000]),
-  "pg-single-pg": compared("PostgreSQL: single-row backlog to PostgreSQL", NATIVE, toPostgres, 1, [1_200_000, 1]),
+  "pg-single-pg": compared(
+    "PostgreSQL: single-row backlog to PostgreSQL",
+    NATIVE,
+    toPostgres,
+    1,
+    [2_400_000, 1],
+    [1_400_000, 1],
+  ),
 };
