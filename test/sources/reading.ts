@@ -76,9 +76,10 @@ export async function readUntil(reader: LogReader, isLast: (chunk: LogChunk) => 
 
 /** All that is committed by now, through a reader of its own. */
 export async function readToHead(source: Source, tables: FollowedTable[]) {
-  const head = await source.head();
   const reader = await source.readLog(tables);
   try {
+    // Only now, since a change that a catalog alone shows is placed where the reader first saw it.
+    const head = await source.head();
     const chunks = await readUntil(reader, (chunk) => reaches(source, chunk, head));
     return {
       chunks,
