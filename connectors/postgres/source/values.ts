@@ -3,6 +3,7 @@ import { Cells, doubleText, SHORT_COPY_BYTES, type Value } from "../../../schema
 import type { Column } from "../../../schemas/table.ts";
 import { Words } from "../../../schemas/words.ts";
 import { specialsIn } from "../../sql/tab-separated.ts";
+import type { Message } from "./log/messages.ts";
 
 const [AS_PRINTED, BOOLEAN, BYTES, FLOAT, DOUBLE, TIME, DATETIME, TIMESTAMP, MONEY] = [0, 1, 2, 3, 4, 5, 6, 7, 8];
 const RULES: Partial<Record<Column["kind"], number>> = {
@@ -16,6 +17,8 @@ const RULES: Partial<Record<Column["kind"], number>> = {
 };
 /** The most that a spelling is longer than the printed text. */
 const SLACK_BYTES = 32;
+/** Before a value in the log. */
+const HEADER_BYTES = 5;
 const [TAB, NEWLINE, BACKSLASH, HYPHEN, POINT, ZERO, ONE] = Buffer.from("\t\n\\-.01");
 const [CAPITAL_C, CAPITAL_N, LETTER_E, LETTER_T] = Buffer.from("CNet");
 const ESCAPES: Record<string, string> = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t", v: "\v" };
@@ -62,24 +65,47 @@ export class Speller {
     this.scales = Uint8Array.from(columns, ({ scale = 0 }) => scale);
   }
 
-  add(cells: Cells, column: number, printed: Buffer, start: number, end: number): void {
-    const length = end - start;
-    cells.reserve(length + SLACK_BYTES, 1);
-    const { bytes, byteLength } = cells;
-    if (length > SHORT_COPY_BYTES || end + 3 > printed.length) printed.copy(bytes, byteLength, start, end);
-    else {
-      // Whole words are copied, also past the value's end. What follows it is written over them.
-      const source = printedWords.of(printed);
-      const target = cellWords.of(bytes);
-      for (let at = 0; at < length; at += 4) target.setInt32(byteLength + at, source.getInt32(start + at, true), true);
+  /**
+   * The values of a row in the log, for as long as each is a `t`, a length and that much text, and at most up to
+   * `until`. Gives the column at which it has left the message.
+   */
+  addLogged(cells: Cells, message: Message, column: number, until: number): number {
+    const { rules } = this;
+    const { bytes: printed, end } = message;
+    let { at } = message;
+    cells.reserve(end - at + SLACK_BYTES * (until - column), until - column);
+    const { bytes, offsets, nulls } = cells;
+    const source = printedWords.of(printed);
+    const target = cellWords.of(bytes);
+    const wordsEnd = printed.length - 3;
+    let { count, byteLength: to } = cells;
+    for (; column < until && at + HEADER_BYTES <= end && printed[at] === LETTER_T; column++) {
+      const length = source.getInt32(at + 1);
+      const start = at + HEADER_BYTES;
+      if (length < 0 || length > end - start) break;
+      at = start + length;
+      if (length > SHORT_COPY_BYTES || at > wordsEnd) printed.copy(bytes, to, start, at);
+      else {
+        // Whole words are copied, also past the value's end. What follows it is written over them.
+        for (let done = 0; done < length; done += 4)
+          target.setInt32(to + done, source.getInt32(start + done, true), true);
+      }
+      to = rules[column] === AS_PRINTED ? to + length : this.respell(column, bytes, to, to + length);
+      nulls[count] = 0;
+      offsets[++count] = to;
     }
-    this.endCell(cells, column, byteLength + length);
+    cells.count = count;
+    cells.byteLength = to;
+    message.at = at;
+    return column;
   }
 
   addText(cells: Cells, column: number, text: string | null): void {
     if (text === null) return cells.addNull();
     cells.reserve(Buffer.byteLength(text) + SLACK_BYTES, 1);
-    this.endCell(cells, column, cells.byteLength + cells.bytes.write(text, cells.byteLength));
+    const { bytes, byteLength } = cells;
+    const end = byteLength + bytes.write(text, byteLength);
+    cells.end(this.rules[column] === AS_PRINTED ? end : this.respell(column, bytes, byteLength, end));
   }
 
   /** One line of COPY's text format. */
@@ -119,10 +145,6 @@ export class Speller {
     }
     cells.count = count;
     cells.byteLength = to;
-  }
-
-  private endCell(cells: Cells, column: number, end: number): void {
-    cells.end(this.rules[column] === AS_PRINTED ? end : this.respell(column, cells.bytes, cells.byteLength, end));
   }
 
   /** In place. Gives the new end. */

@@ -9,6 +9,14 @@ const [NEW_ROW, OLD_ROW, NULL, UNCHANGED, TEXT] = Buffer.from("NOnut");
 const { NO_IMAGE } = change;
 const MOST_MET_CHARACTERS = 256 * 1024;
 
+/** By column: the first from there on that is not taken. */
+function runEndsOf(isTaken: Uint8Array): Int32Array {
+  const ends = new Int32Array(isTaken.length + 1).fill(isTaken.length);
+  for (let column = isTaken.length - 1; column >= 0; column--)
+    ends[column] = isTaken[column] ? ends[column + 1] : column;
+  return ends;
+}
+
 /** Decodes the rows of one relation straight into a batch. */
 export class RowDecoder {
   /** The generated columns that the log lacks. They are NULL until they are computed. */
@@ -27,6 +35,8 @@ export class RowDecoder {
   private readonly isInBefore: Uint8Array;
   private readonly isNullable: Uint8Array;
   private readonly hasKey: boolean;
+  /** By column: where the run of columns ends that the log has and the image takes. */
+  private readonly runEnds: Record<"before" | "after", Int32Array>;
 
   constructor(
     readonly relation: Relation,
@@ -43,6 +53,10 @@ export class RowDecoder {
       partsOf(native?.userType).some(({ labels }) => labels) ? index : [],
     );
     this.hasKey = key.length > 0 && key.every((name) => logged.get(name)?.isKey);
+    this.runEnds = {
+      before: runEndsOf(this.isLogged.map((isLogged, column) => isLogged & this.isInBefore[column])),
+      after: runEndsOf(this.isLogged),
+    };
   }
 
   /** The message stands after the relation's oid. False if the row is a `misfit`, and was not added. */
@@ -86,15 +100,18 @@ export class RowDecoder {
 
   private addImage(cells: Cells, message: Message, isBefore: boolean, before: number): number {
     const { isLogged, isInBefore, speller } = this;
+    const runEnds = isBefore ? this.runEnds.before : this.runEnds.after;
     const first = cells.count;
     if (message.short() !== this.relation.columns.length) throw damaged();
     for (let column = 0; column < isLogged.length; column++) {
+      if (message.bytes[message.at] === TEXT) column = speller.addLogged(cells, message, column, runEnds[column]);
+      if (column === isLogged.length) break;
       const form = isLogged[column] ? message.byte() : NULL;
       const isWanted = !isBefore || isInBefore[column] === 1;
       if (form === TEXT) {
-        const start = message.skip(message.word());
-        if (isWanted) speller.add(cells, column, message.bytes, start, message.at);
-        else cells.addNull();
+        // The image does not take it, or it passes the end of the message.
+        message.skip(message.word());
+        cells.addNull();
       } else if (form === NULL) {
         if (isWanted && isLogged[column] && !this.isNullable[column]) this.misfit = "a NOT NULL was lifted for a time";
         cells.addNull();
