@@ -155,11 +155,11 @@ export class Slots {
 
   /**
    * To move a slot, the server goes through all the log that it holds, which in a backlog or behind an open transaction
-   * is a lot. So a move waits until a third of that is new, unless the slot has used half of what it may hold.
+   * is a lot. So a move waits until half of that is new, unless the slot has used half of what it may hold.
    */
   isWorthMoving({ heldBytes, passedBytes, spareBytes }: Slot, byBytes: number): boolean {
     if (spareBytes !== null && spareBytes < heldBytes) return true;
-    if (passedBytes <= Math.max(CHEAP_BYTES, 2 * byBytes)) return true;
+    if (passedBytes <= Math.max(CHEAP_BYTES, byBytes)) return true;
     return performance.now() - this.movedAt >= LONGEST_UNMOVED_MILLISECONDS;
   }
 

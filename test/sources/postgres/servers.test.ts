@@ -143,7 +143,7 @@ test("behind an open transaction, the slot moves for much new log, near its limi
     [0, true],
     [0, true],
     [6, true],
-    [1, false],
+    [4, false],
     [3, true],
     [0, false],
   ] as const) {
