@@ -57,6 +57,8 @@ function compared(
         timeArrival(stage, running, destination, table.digest, postgresSource),
       );
       await clearSource(table.connection.url, table.schema);
+      // Each run has a backlog of its own, and together they would fill a disk.
+      if (isBacklog) await runSql(table.connection.url, `DROP SCHEMA ${table.schema} CASCADE`);
       return figures;
     },
   });
